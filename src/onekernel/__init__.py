@@ -1,0 +1,1 @@
+"""Exact kernel ridge regression for computational chemists, from a laptop to a cluster."""

@@ -1,0 +1,1 @@
+"""Job scripts and submission for SLURM and PBS."""

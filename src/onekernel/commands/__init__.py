@@ -1,0 +1,1 @@
+"""Each command as a function that ties the layers together."""

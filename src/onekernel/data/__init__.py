@@ -1,0 +1,1 @@
+"""What every layer shares: molecules, labels, data sets and their storage."""

@@ -1,0 +1,157 @@
+"""Files that are whole or absent: atomic writes, and checksummed HDF5 with a format version.
+
+A record is a dataclass of arrays, JSON values, lists, dicts and other records. Its arrays become
+datasets, named by field or by position, so users' text never becomes an HDF5 path. All the rest goes
+in one JSON document, `index`. Reading builds only the classes that the caller names.
+"""
+
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from onekernel.data.dataset import Dataset, Labels, Molecules
+from onekernel.errors import InputError, OnekernelError
+
+FORMAT_VERSION = 1
+DATASET_TYPES = (Dataset, Labels, Molecules)
+PARTIAL_SUFFIX = ".partial"
+_CHUNK_BYTES = 1 << 20
+
+
+def partial_path(path: Path) -> Path:
+    """A name of its own beside `path`, for a file that is still being written."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Reports a full disk, or any other refusal, as a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise OnekernelError(f"Cannot write {path}: {cause}.") from error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Reports what HDF5 raises on a truncated or corrupted file as damage to `path`."""
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged or unreadable: {error}") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` once it is whole and on disk."""
+    partial = partial_path(path)
+    try:
+        with writing(path):
+            yield partial
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_hdf5(path: Path, kind: str, **options: Any) -> Iterator[h5py.File]:
+    """Creates a file with checksummed metadata."""
+    # Through a Python file, a full disk is an OSError; HDF5's own driver can crash as it closes.
+    with path.open("w+b") as raw, h5py.File(raw, "w", libver=("v110", "v110"), **options) as file:
+        file.attrs["kind"] = np.bytes_(f"onekernel {kind}")
+        file.attrs["format_version"] = FORMAT_VERSION
+        yield file
+
+
+def open_hdf5(path: Path, kind: str) -> h5py.File:
+    """Opens a file of this kind for reading."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist.")
+    with reading(path):
+        file = h5py.File(path, "r", locking=False)  # many cluster file systems refuse locks
+        if file.attrs.get("kind") != f"onekernel {kind}".encode():
+            raise InputError(f"{path} is not a onekernel {kind} file.")
+        if (version := file.attrs["format_version"]) > FORMAT_VERSION:
+            raise InputError(f"{path} has format {version}, which needs a newer onekernel.")
+    return file
+
+
+def create_array(file: h5py.Group, name: str, shape: tuple[int, ...], dtype: Any) -> h5py.Dataset:
+    """A dataset in checksummed chunks of whole rows."""
+    if 0 in shape:
+        return file.create_dataset(name, shape, dtype)
+    row_bytes = np.dtype(dtype).itemsize * int(np.prod(shape[1:]))
+    rows = -(-shape[0] // -(-shape[0] * row_bytes // _CHUNK_BYTES))
+    return file.create_dataset(name, shape, dtype, chunks=(rows, *shape[1:]), fletcher32=True)
+
+
+def write_record(file: h5py.Group, record: object) -> None:
+    def put(name: str, array: np.ndarray) -> str:
+        create_array(file, name, array.shape, array.dtype)[...] = array
+        return name
+
+    def put_json(name: str, value: object) -> str:
+        return put(name, np.frombuffer(json.dumps(value).encode(), np.uint8))
+
+    def describe(value: Any, name: str) -> object:
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            return {"texts": put_json(name, value.tolist())}
+        if isinstance(value, np.ndarray) and value.ndim:
+            return {"array": put(name, value)}
+        if is_dataclass(value):
+            parts = {f.name: describe(getattr(value, f.name), f"{name}/{f.name}") for f in fields(value)}
+            return {"record": type(value).__name__, "fields": parts}
+        if isinstance(value, dict):
+            return {"dict": {key: describe(v, f"{name}/{i}") for i, (key, v) in enumerate(value.items())}}
+        if isinstance(value, list | tuple):
+            return [describe(item, f"{name}/{i}") for i, item in enumerate(value)]
+        return value.item() if isinstance(value, np.generic | np.ndarray) else value
+
+    put_json("index", describe(record, ""))
+
+
+def read_record(file: h5py.Group, types: Iterable[type] = (), part: str | None = None) -> Any:
+    """The record in a file, or one of its fields. Tuples come back as lists."""
+    classes = {cls.__name__: cls for cls in (*DATASET_TYPES, *types)}
+
+    def get_json(name: str) -> Any:
+        return json.loads(file[name][...].tobytes())
+
+    def build(node: Any) -> Any:
+        match node:
+            case list():
+                return [build(item) for item in node]
+            case {"array": name}:
+                return file[name][...]
+            case {"texts": name}:
+                return np.array(get_json(name), object)
+            case {"dict": items}:
+                return {key: build(item) for key, item in items.items()}
+            case {"record": name, "fields": parts}:
+                return classes[name](**{key: build(item) for key, item in parts.items()})
+        return node
+
+    with reading(Path(file.file.filename)):
+        index = get_json("index")
+        return build(index if part is None else index["fields"][part])
+
+
+def save(path: Path, kind: str, record: object) -> None:
+    with replacing(path) as partial, new_hdf5(partial, kind) as file:
+        write_record(file, record)
+
+
+def load(path: Path, kind: str, types: Iterable[type] = (), part: str | None = None) -> Any:
+    with open_hdf5(path, kind) as file:
+        return read_record(file, types, part)

@@ -1,0 +1,65 @@
+"""The threads of one process, for work that releases the interpreter lock."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import chain, islice
+from typing import TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_chosen: int | None = None
+
+
+def usable_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def thread_count() -> int:
+    """What `use_threads` chose; otherwise the usable cores, or OMP_NUM_THREADS if that is fewer."""
+    if _chosen is not None:
+        return _chosen
+    asked, cores = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0], len(usable_cores())
+    return max(1, min(int(asked), cores)) if asked.isdecimal() else cores
+
+
+def use_threads(count: int) -> None:
+    """Sets the threads of this process, and of every BLAS that it has loaded."""
+    global _chosen
+    _chosen = count
+    ThreadpoolController().limit(limits=count)
+
+
+@cache
+def _loaded_blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` on this process's threads, in order, holding only a few results at a time."""
+    threads = thread_count()
+    items = iter(items)
+    first = list(islice(items, 4 * threads))
+    if threads == 1 or len(first) == 1:
+        yield from map(function, chain(first, items))
+        return
+    with _loaded_blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        pending = [pool.submit(function, item) for item in first]
+        while pending:
+            result = pending.pop(0).result()
+            pending += [pool.submit(function, item) for item in islice(items, 1)]
+            yield result
+
+
+def thread_each(function: Callable[[T], object], items: Iterable[T]) -> None:
+    for _ in thread_map(function, items):
+        pass
+
+
+def spans(count: int, step: int) -> list[slice]:
+    """`range(count)` in slices of `step`."""
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]

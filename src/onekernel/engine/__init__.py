@@ -1,0 +1,1 @@
+"""The distributed engine: build, factor and invert the kernel, solve, and predict."""

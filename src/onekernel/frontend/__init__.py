@@ -1,0 +1,1 @@
+"""The serial front end: split the data, fit baselines, choose the kernel, and write prepared.h5."""

@@ -1,0 +1,1 @@
+"""The output folder: the model, predictions, metrics and the report."""
