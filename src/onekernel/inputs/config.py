@@ -1,0 +1,193 @@
+"""The run file: its keys, and every check that needs no data."""
+
+import glob
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from onekernel.errors import some, suggestion
+from onekernel.inputs.job import JobConfig
+from onekernel.inputs.settings import (
+    Count,
+    Name,
+    Names,
+    Section,
+    as_count,
+    as_list,
+    as_number,
+    as_path,
+    as_seconds,
+    auto_or,
+    located,
+    shown,
+    validate,
+)
+from onekernel.inputs.yaml_file import Document, Fault, Key
+
+_FEATURE_SUFFIXES = (".npy", ".h5", ".hdf5")
+_SIMPLE_BASELINES = ("none", "mean", "elements")
+
+
+def _as_source(value: Any, folder: Path) -> str:
+    if isinstance(value, str) and value.lower() == "qm9":
+        return "qm9"
+    path = as_path(value, folder)
+    if any(wildcard in str(value) for wildcard in "*?[") and not path.exists():
+        path = as_path(value, Path(glob.escape(str(folder))))
+    return str(path)
+
+
+def _as_features(value: Any, folder: Path) -> Path | list[str]:
+    if isinstance(value, Path) or (isinstance(value, str) and value.lower().endswith(_FEATURE_SUFFIXES)):
+        return as_path(value, folder)
+    names = as_list(value)
+    if not (isinstance(names, list | tuple) and names and all(n and isinstance(n, str) for n in names)):
+        raise ValueError(f"Expected a .npy, .h5 or .hdf5 file, or a list of columns, not {shown(value)}.")
+    return list(names)
+
+
+def _as_train(value: Any) -> int | float:
+    number = as_number(value)
+    if 0 < number < 1 or str(value) in ("1.", "1.0", "1.00"):
+        return number
+    if not (number >= 1 and number.is_integer()):
+        raise ValueError(f"Expected a count such as 10000 or a fraction such as 0.8, not {shown(value)}.")
+    return as_count(value)
+
+
+class DataConfig(Section):
+    source: Annotated[str, located("data.source", _as_source)]
+    heavy_atoms: Count | None = None
+    values: Annotated[Path | None, located("data.values")] = None
+    columns: Names | None = None
+    id: Name | None = None
+    labels: Names | None = None
+    properties: Names | None = None
+    units: dict[str, str] = Field(default_factory=dict)
+    features: Annotated[Path | Names | None, located("data.features", _as_features)] = None
+    length_unit: Literal["angstrom", "bohr"] = "angstrom"
+    duplicates: Literal["error", "average"] = "error"
+
+
+class SplitConfig(Section):
+    train: Annotated[int | float | None, BeforeValidator(_as_train)] = None  # a count or a fraction
+    seed: Annotated[int, Field(ge=0)] = 0
+    shuffle: bool = True
+
+
+class KernelConfig(Section):
+    name: Literal["laplacian", "gaussian", "matern"] | None = None
+    sigma: Annotated[float | Literal["auto"], auto_or("a number above 0", lambda x: x > 0)] = "auto"
+    lambda_: Annotated[
+        float | Literal["auto"] | None, auto_or("a number of 0 or more, such as 1e-8", lambda x: x >= 0)
+    ] = Field(None, alias="lambda")
+
+
+class ColumnBaseline(Section):
+    column: Name
+
+
+class HipOptions(Section):
+    rho: Names
+    sigma: Names
+    rank: Annotated[
+        int | Literal["auto"], auto_or("a whole number of 1 or more", lambda x: x >= 1 and x.is_integer())
+    ] = 1
+
+
+class HipBaseline(Section):
+    hip: HipOptions
+
+
+def _as_baseline(value: Any) -> Any:
+    if isinstance(value, ColumnBaseline | HipBaseline) or value in _SIMPLE_BASELINES:
+        return value
+    if isinstance(value, Mapping):
+        if "hip" in value and "column" in value:
+            raise ValueError("Give either 'column' or 'hip', not both.")
+        return (HipBaseline if {"hip", "rho"} & set(value) else ColumnBaseline).model_validate(value)
+    choices = (*_SIMPLE_BASELINES, "{column: NAME}", "{hip: {rho: A, sigma: B}}")
+    advice = suggestion("" if value in ("hip", "column") else str(value), choices)
+    raise ValueError(f"{shown(value)} is not a choice. {advice}")
+
+
+class CheckpointConfig(Section):
+    every: Annotated[float | None, BeforeValidator(as_seconds)] = None
+
+
+class RunConfig(Section):
+    """A whole run. None stands for a default that depends on the data."""
+
+    data: DataConfig
+    split: SplitConfig = Field(default_factory=SplitConfig)
+    descriptor: Literal["cm", "bob", "histogram", "onehot", "features", "none"] | None = None
+    kernel: KernelConfig = Field(default_factory=KernelConfig)
+    baseline: Annotated[
+        Literal["none", "mean", "elements"] | ColumnBaseline | HipBaseline | None,
+        BeforeValidator(_as_baseline),
+    ] = None
+    solver: Literal["inverse", "cholesky"] = "inverse"
+    learning_curve: Annotated[
+        list[Count], BeforeValidator(as_list), AfterValidator(lambda sizes: sorted(set(sizes)))
+    ] = Field(default_factory=list)
+    output: Annotated[Path, located("output")]
+    checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
+    job: JobConfig | None = None
+
+
+def load_config(path: Path, overrides: Sequence[str] = ()) -> RunConfig:
+    """Reads a run file. Paths in `a.b=value` overrides are relative to the working directory."""
+    document = Document.read(path)
+    for assignment in overrides:
+        document.override(assignment)
+    return _checked(document)
+
+
+def parse_config(mapping: Mapping[str, Any], folder: Path) -> RunConfig:
+    """Checks the contents of a run file, with paths relative to `folder`."""
+    return _checked(Document(mapping, folder.resolve()))
+
+
+def _checked(document: Document) -> RunConfig:
+    config = validate(RunConfig, document)
+    if faults := [*_contradictions(config), *_columns_in_two_roles(config)]:
+        raise document.error(faults)
+    return config
+
+
+def _contradictions(config: RunConfig) -> Iterator[Fault]:
+    data, train = config.data, config.split.train
+    if config.descriptor == "none" and config.baseline == "none":
+        yield ("baseline",), "With 'descriptor: none' as well, there is no model to fit."
+    if data.features is not None and config.descriptor not in (None, "features", "none"):
+        yield (
+            ("data", "features"),
+            f"'descriptor: {config.descriptor}' would ignore these. Choose 'features'.",
+        )
+    if isinstance(train, int) and (largest := max(config.learning_curve, default=0)) > train:
+        yield ("learning_curve",), f"{largest:,} is more than split.train, {train:,}."
+    if data.source == "qm9" and data.length_unit == "bohr":
+        yield ("data", "length_unit"), "QM9's coordinates are in angstrom."
+    if data.source == "qm9" and data.columns and not data.values:
+        yield ("data", "columns"), "These name the columns of a table, and data.values gives none."
+
+
+def _columns_in_two_roles(config: RunConfig) -> Iterator[Fault]:
+    data, baseline = config.data, config.baseline
+    inputs: dict[Key, list[str]] = {
+        ("data", "id"): [data.id] if data.id and data.id != "position" else [],
+        ("data", "labels"): data.labels or [],
+        ("data", "features"): data.features if isinstance(data.features, list) else [],
+    }
+    if isinstance(baseline, ColumnBaseline):
+        inputs["baseline", "column"] = [baseline.column]
+    if isinstance(baseline, HipBaseline):
+        rho, sigma = ("baseline", "hip", "rho"), ("baseline", "hip", "sigma")
+        inputs[rho], inputs[sigma] = baseline.hip.rho, baseline.hip.sigma
+        if shared := sorted(set(inputs[rho]) & set(inputs[sigma])):
+            yield sigma, f"{some(shared)} cannot also be in rho."
+    for key, names in inputs.items():
+        if shared := sorted(set(names) & set(data.properties or ())):
+            yield key, f"{some(shared)} cannot also be in data.properties."
