@@ -1,0 +1,77 @@
+"""Fits `offset_i + rho_i sigma_j` to standardised values."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from onekernel.data.dataset import Floats, Integers
+from onekernel.methods.hip.groups import Group
+from onekernel.methods.hip.hierarchy import Hierarchy, outer
+from onekernel.methods.hip.theil_sen import medians, theil_sen_rho
+
+TAIL = 4.0  # degrees of freedom of the Student-t noise
+MIN_NOISE = 1e-10  # a variance; far below it the normal equations lose their digits
+TOL = 2e-3
+_MAX_ROUNDS = 1000
+_START_ROWS = 200_000
+
+
+def connected_parts(i: Integers, j: Integers) -> tuple[Integers, Integers]:
+    """For the labels of rho and of sigma, the part of the table that shared measurements tie each to."""
+    count, total = i.max() + 1, i.max() + j.max() + 2
+    links = sparse.coo_array((np.ones(len(i), bool), (i, j + count)), shape=(total, total))
+    parts = connected_components(links, directed=False)[1]
+    return parts[:count], parts[count:]
+
+
+def fit_rank_one(
+    rho_group: Group, sigma_group: Group, i: Integers, j: Integers, values: Floats
+) -> tuple[Hierarchy, Hierarchy, Floats, float]:
+    """The posteriors of (offset, rho) and of sigma, each row's weight, and the variance of the noise.
+
+    Rows must be sorted by `i`.
+    """
+    counts = np.bincount(i)
+    offsets = medians(i, values, len(counts))
+    # Whole labels of sigma are kept or dropped, so that the overlaps survive.
+    kept = j % -(-len(values) // _START_ROWS) == 0
+    start = np.column_stack([offsets, theil_sen_rho(i[kept], j[kept], values[kept], offsets, counts)])
+    lines = Hierarchy(rho_group, start, np.array([1.0, 1.0]))
+    sigma = Hierarchy(sigma_group, np.zeros((len(sigma_group), 1)), np.array([1.0]))
+
+    table = sparse.csr_array((values, j, np.append(0, np.cumsum(counts))), (len(counts), len(sigma_group)))
+
+    def weighted(entries: Floats) -> sparse.csr_array:
+        table.data = entries
+        return table
+
+    residuals = values - offsets[i]
+    noise = 0.5
+    weights = (TAIL + 1) / (TAIL + residuals**2 / noise)
+    for _ in range(_MAX_ROUNDS):
+        precision = weights / noise
+        pull = precision * values
+
+        # Sigma is a weighted average of (value - offset) / rho.
+        moments = outer(lines.mean) + lines.covariance
+        cross, square = (weighted(precision).T @ moments[:, 1]).T
+        sigma.update(square[:, None, None], (weighted(pull).T @ lines.mean[:, 1] - cross)[:, None])
+
+        # Offset and rho are refined by weighted least squares on sigma.
+        basis = np.column_stack([np.ones(len(sigma_group)), sigma.mean])
+        moments = outer(basis)
+        moments[:, 1, 1] += sigma.covariance[:, 0, 0]
+        normal = (weighted(precision) @ moments.reshape(-1, 4)).reshape(-1, 2, 2)
+        lines.update(normal, weighted(pull) @ basis)
+
+        offset, rho = (np.repeat(column, counts) for column in lines.mean.T)
+        s, s_variance = sigma.mean[:, 0][j], sigma.covariance[:, 0, 0][j]
+        v00, v01, v11 = (np.repeat(lines.covariance[:, a, b], counts) for a, b in ((0, 0), (0, 1), (1, 1)))
+        previous, residuals = residuals, values - offset - rho * s
+        squares = residuals**2 + v00 + s * (2 * v01 + s * v11) + s_variance * (rho**2 + v11)
+        noise = max(float(weights @ squares / weights.sum()), MIN_NOISE)
+        weights = (TAIL + 1) / (TAIL + squares / noise)
+        previous -= residuals
+        if previous @ previous / len(values) < TOL**2 * noise:
+            break
+    return lines, sigma, weights, noise
