@@ -82,7 +82,7 @@ class KernelConfig(Section):
     sigma: Annotated[float | Literal["auto"], auto_or("a number above 0", lambda x: x > 0)] = "auto"
     lambda_: Annotated[
         float | Literal["auto"] | None, auto_or("a number of 0 or more, such as 1e-8", lambda x: x >= 0)
-    ] = Field(None, alias="lambda")
+    ] = Field(default=None, alias="lambda")
 
 
 class ColumnBaseline(Section):

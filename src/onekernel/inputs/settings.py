@@ -76,6 +76,8 @@ def _explain(fault: Any, keys: list[tuple[Any, ...]]) -> str:
             if key[-1:] in keys:
                 return "Unknown key here. It belongs at the top level, with no indentation."
             siblings = [other[-1] for other in keys if other[:-1] == key[:-1]]
+            if "\N{NO-BREAK SPACE}" in key[-1]:
+                return "Unknown key. It has a no-break space, which should be a plain one."
             if "." in key[-1] or ":" in key[-1]:
                 return "Unknown key. Write 'key: value' with a space, and indent a key under its section."
             return f"Unknown key. {suggestion(key[-1], siblings)}"

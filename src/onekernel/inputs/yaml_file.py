@@ -24,6 +24,11 @@ Fault = tuple[Key, str]
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MAX_FAULTS_SHOWN = 20
+_STRAYS = {
+    "\t": "Indent with spaces, not tabs.",
+    "\N{NO-BREAK SPACE}": "Replace the no-break space, which text copied from a web page often has.",
+    "```": "Remove the ``` lines around the settings.",
+}
 
 
 @dataclass
@@ -110,7 +115,8 @@ class Document:
         def build(node: yaml.Node, key: Key, values: Iterator[int]) -> Any:
             check_limits(len(key), next(values), node.start_mark.line)
             if isinstance(node, yaml.ScalarNode):
-                return None if not node.style and node.value in _NULLS else node.value
+                text = node.value if node.style else node.value.strip()  # of no-break spaces
+                return None if not node.style and text in _NULLS else text
             if isinstance(node, yaml.SequenceNode):
                 self.lines |= {(*key, i): item.start_mark.line + 1 for i, item in enumerate(node.value)}
                 return [build(item, (*key, i), values) for i, item in enumerate(node.value)]
@@ -130,7 +136,7 @@ class Document:
             for event in yaml.parse(content, _LOADER):  # composing recurses, so measure the depth first
                 depth += isinstance(event, yaml.CollectionStartEvent)
                 depth -= isinstance(event, yaml.CollectionEndEvent)
-                check_limits(depth, 0, event.start_mark.line)
+                check_limits(depth, 0, event.start_mark.line if event.start_mark else 0)
             top = yaml.compose(content, _LOADER)
         except yaml.reader.ReaderError as error:
             line = content.count(b"\n", 0, error.position)
@@ -141,12 +147,15 @@ class Document:
 
 
 def _syntax_fault(error: yaml.MarkedYAMLError, content: bytes) -> tuple[int, str]:
-    line = error.problem_mark.line if error.problem_mark else 0
-    context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    last = error.problem_mark.line if error.problem_mark else 0
+    first = error.context_mark.line if error.context_mark else last
+    for line, text in enumerate(content.splitlines()[first : last + 1], first):
+        for stray, advice in _STRAYS.items():
+            if stray.encode() in text.partition(b"#")[0].rstrip():
+                return line, f"This is not valid YAML. {advice}"
+    context = f" {error.context} from line {first + 1}" if first != last else ""
     advice = "Check the indentation and the space after each colon, and quote text with : * { [ or #."
-    if b"\t" in b"".join(content.splitlines()[line : line + 1]):
-        advice = "Indent with spaces, not tabs."
-    return line, f"This is not valid YAML: {error.problem}{context}. {advice}"
+    return last, f"This is not valid YAML: {error.problem}{context}. {advice}"
 
 
 def _dotted(key: Key) -> str:
