@@ -90,6 +90,7 @@ def submit(config: RunConfig, run_file: Path, overrides: Sequence[str] = ()) -> 
 
 
 def _slurm_directives(job: JobConfig, site: Site, resources: Allocation) -> list[str]:
+    memory = resources.memory_per_node
     options = {
         "job-name": job.name,
         "account": job.account,
@@ -98,7 +99,7 @@ def _slurm_directives(job: JobConfig, site: Site, resources: Allocation) -> list
         "nodes": resources.nodes,
         "ntasks-per-node": resources.ranks_per_node,
         "cpus-per-task": resources.threads,
-        "mem": "0" if site.memory else resources.memory_per_node and f"{resources.memory_per_node >> 20}M",
+        "mem": "0" if memory and memory == site.memory else memory and f"{memory >> 20}M",  # 0: all of it
         "time": clock(resources.walltime),
         "output": "%x-%j.log",
         "open-mode": "append",

@@ -63,7 +63,7 @@ def _keys(annotation: Any, section: Key = ()) -> Iterator[tuple[Any, ...]]:
 
 
 def _explain(fault: Any, keys: list[tuple[Any, ...]]) -> str:
-    key = fault["loc"]
+    key = tuple(part for part in fault["loc"] if isinstance(part, str))
     named = [other[-1] for other in keys if other[:-1] == key]
     match fault["type"]:
         case "value_error":

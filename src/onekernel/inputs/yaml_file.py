@@ -148,12 +148,12 @@ class Document:
 
 def _syntax_fault(error: yaml.MarkedYAMLError, content: bytes) -> tuple[int, str]:
     last = error.problem_mark.line if error.problem_mark else 0
-    first = error.context_mark.line if error.context_mark else last
+    first = error.context_mark.line if error.context_mark else max(0, last - 1)
     for line, text in enumerate(content.splitlines()[first : last + 1], first):
         for stray, advice in _STRAYS.items():
             if stray.encode() in text.partition(b"#")[0].rstrip():
                 return line, f"This is not valid YAML. {advice}"
-    context = f" {error.context} from line {first + 1}" if first != last else ""
+    context = f" {error.context} from line {first + 1}" if error.context and first != last else ""
     advice = "Check the indentation and the space after each colon, and quote text with : * { [ or #."
     return last, f"This is not valid YAML: {error.problem}{context}. {advice}"
 
