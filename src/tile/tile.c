@@ -194,14 +194,19 @@ static int manhattan(const Block *a, const Block *b, const Output *output) {
     return failed;
 }
 
-static int euclidean(int64_t rows, int64_t columns, const double *a, const double *b, const Output *output) {
+static int in_place(int64_t rows, int64_t columns, const double *a, const double *b, const Output *output) {
     Workspace *work = new_workspace();
     if (!work) return 1;
     double *column = memset(work->strip[0], 0, sizeof work->strip[0]);
     for (int64_t j = 0; j < columns; j++) {
         double *out = output->out + j * output->stride;
-        for (int64_t i = 0; i < rows; i++) column[i] = a[i] + b[j] - 2 * out[i];
-        for (int64_t i = 0; i < rows; i += LANES) store(column + i, INTRINSIC(sqrt)(most(load(column + i), splat(0))));
+        if (a) {
+            for (int64_t i = 0; i < rows; i++) column[i] = a[i] + b[j] - 2 * out[i];
+            for (int64_t i = 0; i < rows; i += LANES)
+                store(column + i, INTRINSIC(sqrt)(most(load(column + i), splat(0))));
+        } else {
+            memcpy(column, out, rows * sizeof *out);
+        }
         finish(column, rows, output, work);
         memcpy(out, column, rows * sizeof *out);
     }
@@ -210,4 +215,4 @@ static int euclidean(int64_t rows, int64_t columns, const double *a, const doubl
     return 0;
 }
 
-const Variant VARIANT = {NAME, manhattan, euclidean};
+const Variant VARIANT = {NAME, manhattan, in_place};

@@ -37,6 +37,7 @@ typedef struct {
     const char *name;
     /* Rows from a and columns from b, by L1 distance. Returns nonzero when out of memory. */
     int (*manhattan)(const Block *a, const Block *b, const Output *output);
-    /* Turns the dot products in output->out into the tile, by L2 distance, given the squared norms. */
-    int (*euclidean)(int64_t rows, int64_t columns, const double *a, const double *b, const Output *output);
+    /* Finishes a tile in place. It holds dot products of vectors with squared norms a and b, or else
+     * (a and b null) distances. */
+    int (*in_place)(int64_t rows, int64_t columns, const double *a, const double *b, const Output *output);
 } Variant;

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onekernel.data.elements import SYMBOLS
+from onekernel.errors import InputError
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
@@ -29,7 +31,7 @@ class Molecules:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    @property
+    @cached_property
     def starts(self) -> Integers:
         """Where each molecule's atoms begin."""
         return np.cumsum(self.sizes) - self.sizes
@@ -41,17 +43,25 @@ class Molecules:
             sizes, self.numbers[atoms], self.positions[atoms], self.charges[rows], self.multiplicities[rows]
         )
 
+    @cached_property
+    def _composition(self) -> tuple[Integers, Integers]:
+        occurs = np.bincount(self.numbers, minlength=len(SYMBOLS)) > 0
+        width = int(occurs.sum())
+        cells = np.repeat(np.arange(len(self)) * width, self.sizes) + (np.cumsum(occurs) - 1)[self.numbers]
+        return np.flatnonzero(occurs), np.bincount(cells, minlength=len(self) * width).reshape(
+            len(self), width
+        )
+
     def elements(self) -> Integers:
         """The atomic numbers that occur, rising."""
-        return np.flatnonzero(np.bincount(self.numbers))
+        return self._composition[0]
 
     def counts(self, elements: Integers) -> Integers:
-        """How many atoms of each of these elements every molecule has."""
-        column = np.full(len(SYMBOLS), len(elements))
-        column[elements] = np.arange(len(elements))
-        width = len(elements) + 1
-        cells = np.repeat(np.arange(len(self)) * width, self.sizes) + column[self.numbers]
-        return np.bincount(cells, minlength=len(self) * width).reshape(-1, width)[:, :-1]
+        """How many atoms of each of these elements, given in rising order, every molecule has."""
+        occurring, all_counts = self._composition
+        counts = np.zeros((len(self), len(elements)), int)
+        counts[:, np.isin(elements, occurring)] = all_counts[:, np.isin(occurring, elements)]
+        return counts
 
     def batches(self, pairs: int = 1 << 17) -> Iterator[tuple[Integers, NDArray[np.uint8], Floats]]:
         """Rows, atomic numbers and positions of molecules of one size, about `pairs` atom pairs at a time."""
@@ -108,6 +118,13 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def geometries(self) -> Molecules:
+        """The molecules, for a method that cannot do without them."""
+        if self.molecules is None:
+            raise InputError("This descriptor or baseline needs molecules, and the input is only a table.")
+        return self.molecules
 
     def take(self, rows: Rows) -> Self:
         return type(self)(

@@ -1,8 +1,8 @@
 """Files that are whole or absent: atomic writes, and checksummed HDF5 with a format version.
 
 A record is a dataclass of arrays, JSON values, lists, dicts and other records. Its arrays become
-datasets, named by field or by position, so users' text never becomes an HDF5 path. All the rest goes
-in one JSON document, `index`. Reading builds only the classes that the caller names.
+datasets, named by field or by position, so users' text never becomes an HDF5 path. Tiny arrays and all
+the rest go in one JSON document, `index`. Reading builds only the classes that the caller names.
 """
 
 import json
@@ -24,6 +24,7 @@ FORMAT_VERSION = 1
 DATASET_TYPES = (Dataset, Labels, Molecules)
 PARTIAL_SUFFIX = ".partial"
 _CHUNK_BYTES = 1 << 20
+_TINY_ARRAY = 64
 
 
 def partial_path(path: Path) -> Path:
@@ -50,6 +51,11 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged or unreadable: {error}") from error
 
 
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` once it is whole and on disk."""
@@ -57,8 +63,7 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         with writing(path):
             yield partial
-            with partial.open("rb") as file:
-                os.fsync(file.fileno())
+            flush_to_disk(partial)
             partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -107,8 +112,13 @@ def write_record(file: h5py.Group, record: object) -> None:
     def describe(value: Any, name: str) -> object:
         if isinstance(value, np.ndarray) and value.dtype == object:
             return {"texts": put_json(name, value.tolist())}
-        if isinstance(value, np.ndarray) and value.ndim:
+        if isinstance(value, np.ndarray) and value.size <= _TINY_ARRAY:
+            return {"items": value.ravel().tolist(), "dtype": value.dtype.str, "shape": value.shape}
+        if isinstance(value, np.ndarray):
             return {"array": put(name, value)}
+        if isinstance(value, h5py.Dataset):
+            file.copy(value, name)
+            return {"array": name}
         if is_dataclass(value):
             parts = {f.name: describe(getattr(value, f.name), f"{name}/{f.name}") for f in fields(value)}
             return {"record": type(value).__name__, "fields": parts}
@@ -116,13 +126,15 @@ def write_record(file: h5py.Group, record: object) -> None:
             return {"dict": {key: describe(v, f"{name}/{i}") for i, (key, v) in enumerate(value.items())}}
         if isinstance(value, list | tuple):
             return [describe(item, f"{name}/{i}") for i, item in enumerate(value)]
-        return value.item() if isinstance(value, np.generic | np.ndarray) else value
+        return value.item() if isinstance(value, np.generic) else value
 
     put_json("index", describe(record, ""))
 
 
-def read_record(file: h5py.Group, types: Iterable[type] = (), part: str | None = None) -> Any:
-    """The record in a file, or one of its fields. Tuples come back as lists."""
+def read_record(
+    file: h5py.Group, types: Iterable[type] = (), part: str | None = None, *, lazy: bool = False
+) -> Any:
+    """The record in a file, or one of its fields. Tuples come back as lists; `lazy` leaves arrays on disk."""
     classes = {cls.__name__: cls for cls in (*DATASET_TYPES, *types)}
 
     def get_json(name: str) -> Any:
@@ -133,7 +145,9 @@ def read_record(file: h5py.Group, types: Iterable[type] = (), part: str | None =
             case list():
                 return [build(item) for item in node]
             case {"array": name}:
-                return file[name][...]
+                return file[name] if lazy else file[name][...]
+            case {"items": items, "dtype": dtype, "shape": shape}:
+                return np.array(items, dtype).reshape(shape)
             case {"texts": name}:
                 return np.array(get_json(name), object)
             case {"dict": items}:

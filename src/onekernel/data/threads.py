@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
 from itertools import chain, islice
 from typing import TypeVar
@@ -39,6 +40,10 @@ def _loaded_blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def single_threaded_blas() -> AbstractContextManager[object]:
+    return _loaded_blas().limit(limits=1)
+
+
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` on this process's threads, in order, holding only a few results at a time."""
     threads = thread_count()
@@ -47,7 +52,7 @@ def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     if threads == 1 or len(first) == 1:
         yield from map(function, chain(first, items))
         return
-    with _loaded_blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+    with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:
         pending = [pool.submit(function, item) for item in first]
         while pending:
             result = pending.pop(0).result()

@@ -1,0 +1,1 @@
+"""Descriptors: one vector for each molecule or table row."""

@@ -1,0 +1,185 @@
+"""The commands, their options and their help."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+_OVERVIEW = """\
+examples:
+  onekernel run run.yaml                      train and test in one process
+  mpirun -n 8 onekernel run run.yaml          the same on eight ranks
+  onekernel predict runs/qm9 new.xyz -o new.csv
+
+exit status: 0 done, 2 bad input or configuration, 75 stopped with a checkpoint, 1 anything else"""
+
+
+class _Names(argparse.Action):
+    """Collects names given as `a,b`, as `a b`, or by repeating the option."""
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None
+    ) -> None:
+        names = [name.strip() for value in values for name in value.split(",") if name.strip()]
+        setattr(namespace, self.dest, (getattr(namespace, self.dest) or []) + names)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: Any, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print("onekernel", version("onekernel"))
+        parser.exit()
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, not '{text}'")
+    return int(text)
+
+
+def _names(parser: argparse.ArgumentParser, option: str, help: str, **more: Any) -> None:
+    parser.add_argument(option, nargs="+", action=_Names, metavar="COLS", help=help, **more)
+
+
+def _run_file(parser: argparse.ArgumentParser, force: bool = True) -> None:
+    parser.add_argument("run_file", type=Path, metavar="RUN.yaml")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="a.b=value", help="override a key of the run file"
+    )
+    if force:
+        parser.add_argument(
+            "--force", action="store_true", help="replace a finished model, or another job's checkpoint"
+        )
+
+
+def _table(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--id", metavar="COL", help="the table's id column; `position` joins row by row")
+    _names(parser, "--columns", "the column names of a table that has no header")
+
+
+def _source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--values", type=Path, metavar="TABLE", help="labels and numbers, joined to the input by id"
+    )
+    parser.add_argument(
+        "--features", type=Path, metavar="MATRIX", help="a .npy or HDF5 matrix, a row for each input row"
+    )
+    parser.add_argument("--length-unit", choices=("angstrom", "bohr"), help="of the coordinates")
+    _table(parser)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        "onekernel",
+        description="Exact kernel ridge regression: one kernel, many properties.",
+        epilog=_OVERVIEW,
+        formatter_class=layout,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, *examples: str) -> argparse.ArgumentParser:
+        epilog = "examples:\n" + "\n".join(f"  {example}" for example in examples)
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        return commands.add_parser(
+            name, help=purpose, description=description, epilog=epilog, formatter_class=layout
+        )
+
+    run = command(
+        "run",
+        "train and test a model; the same command resumes a stopped job",
+        "onekernel run run.yaml",
+        "mpirun -n 2 onekernel run config/qm9-paper.yaml --set split.train=10000",
+    )
+    _run_file(run)
+    _run_file(
+        command("prepare", "run the serial front end alone, as on a login node", "onekernel prepare run.yaml")
+    )
+
+    predict = command(
+        "predict",
+        "predict new molecules or table rows",
+        "onekernel predict runs/qm9 new.xyz -o new.csv --uncertainty",
+        "onekernel predict runs/delta new.xyz --values dftb.csv -o new.csv",
+    )
+    predict.add_argument("run_dir", type=Path, metavar="RUN_DIR")
+    predict.add_argument("input", metavar="INPUT", help="molecules, a table, or a feature matrix")
+    predict.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.csv")
+    predict.add_argument("--uncertainty", action="store_true", help="add the half-width of a 95%% interval")
+    _source(predict)
+
+    add = command(
+        "add-property",
+        "learn new properties from the stored inverse",
+        "onekernel add-property runs/qm9 new.csv",
+    )
+    add.add_argument("run_dir", type=Path, metavar="RUN_DIR")
+    add.add_argument(
+        "values", type=Path, metavar="VALUES.csv", help="an id column, and a column for each property"
+    )
+    _names(add, "--properties", "the columns to learn (default: all numeric ones)")
+    add.add_argument(
+        "--unit", action="append", default=[], metavar="NAME=UNIT", help="the unit of a property"
+    )
+    add.add_argument("--force", action="store_true", help="replace properties that the model already has")
+    _table(add)
+
+    hip = command(
+        "hip",
+        "fit the Hammett-inspired product to a table",
+        "onekernel hip solvation.csv --rho solvent --sigma solute --value dG -o runs/solvation",
+        "onekernel hip crystals.csv --labels A,B,C,D --value energy --rank auto -o runs/crystals",
+    )
+    hip.add_argument("source", metavar="TABLE")
+    _names(hip, "--rho", "the columns that together name a rho")
+    _names(hip, "--sigma", "the columns that together name a sigma")
+    _names(hip, "--labels", "in place of --rho and --sigma: find the best grouping of these columns")
+    hip.add_argument("--value", required=True, metavar="COL", help="the column to fit")
+    hip.add_argument("--unit", help="of the values")
+    hip.add_argument("--rank", default="1", help="the number of products, or `auto` (default: 1)")
+    hip.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    hip.add_argument(
+        "--table",
+        nargs="?",
+        const="",
+        metavar="OUT.csv",
+        help="write the completed matrix (default: DIR/table.csv)",
+    )
+    hip.add_argument("--force", action="store_true", help="replace a finished model")
+    _table(hip)
+
+    convert = command(
+        "convert",
+        "store any input as a fast HDF5 data set",
+        "onekernel convert molecules.tar.bz2 data.h5 --values energies.csv",
+    )
+    convert.add_argument("source", metavar="SOURCE")
+    convert.add_argument("output", type=Path, metavar="OUT.h5")
+    convert.add_argument("--heavy-atoms", type=_count, metavar="N", help="keep only molecules with so many")
+    _source(convert)
+
+    plan = command(
+        "plan",
+        "show the grid, memory, disk and time of a job",
+        "onekernel plan run.yaml --ranks 1024 --set split.train=500000",
+    )
+    _run_file(plan, force=False)
+    plan.add_argument("--ranks", type=_count, metavar="P", help="default: those of the run file's job, or 1")
+    _run_file(
+        command("jobscript", "print the SLURM or PBS script", "onekernel jobscript run.yaml > job.sh"),
+        force=False,
+    )
+    _run_file(
+        command(
+            "submit", "check and prepare a job, and queue it", "onekernel submit run.yaml --set job.nodes=4"
+        )
+    )
+    report = command("report", "draw report.html and its plots again", "onekernel report runs/qm9")
+    report.add_argument("run_dir", type=Path, metavar="RUN_DIR")
+    command(
+        "info",
+        "show the MPI, ScaLAPACK, BLAS and instruction set in use, and check them",
+        "mpirun -n 2 onekernel info",
+    )
+    return parser

@@ -1,0 +1,158 @@
+"""What a job needs of memory and disk, by arithmetic alone, and whether a machine has it."""
+
+import math
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from onekernel.engine import resources
+from onekernel.engine.layout import Grid
+from onekernel.engine.predict import batch_rows
+from onekernel.engine.resources import gibibytes
+from onekernel.engine.tile_file import file_bytes
+from onekernel.errors import InputError
+from onekernel.methods.kernels import Kernel
+
+# Measured: a rank with its libraries loaded, what rank 0 adds for reading and reporting, and a thread's buffers.
+_RANK_BYTES = 75e6
+_ROOT_BYTES = 110e6
+_THREAD_BYTES = 25e6
+_VECTOR_COPIES = 10  # of the target columns, during a solve
+_MOST_NODES = 100_000
+
+
+@dataclass(frozen=True)
+class JobSize:
+    order: int  # rows of the kernel
+    queries: int
+    columns: int  # of targets
+    kernel: str
+    solver: str
+    width: int  # of a descriptor
+    entries: float  # nonzero ones, on average
+    packed_entries: float  # those that a packed block keeps
+    row_bytes: float  # of a molecule or table row, with its values
+    front_end_bytes: float
+
+    @property
+    def dtype(self) -> type:
+        return np.float32 if (self.solver, self.kernel) == ("cholesky", "laplacian") else np.float64
+
+
+@dataclass(frozen=True)
+class Machine:
+    ranks: int
+    ranks_per_node: int
+    threads: int  # of each rank
+    node_memory: float | None  # None where it is not known
+
+    @property
+    def nodes(self) -> int:
+        return -(-self.ranks // self.ranks_per_node)
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: JobSize
+    machine: Machine
+
+    @property
+    def grid(self) -> Grid:
+        """As rank 0 sees it, whose share is the largest."""
+        return Grid.of(self.machine.ranks)
+
+    def rank_bytes(self, root: bool = False) -> float:
+        """Peak resident memory."""
+        job, grid = self.job, self.grid
+        base = (
+            _RANK_BYTES + _THREAD_BYTES * self.machine.threads + _VECTOR_COPIES * 8 * job.order * job.columns
+        )
+        if root:
+            base += _ROOT_BYTES + job.row_bytes * (job.order + job.queries)
+        described = grid.rows.count(job.order) + (grid.rows != grid.columns) * grid.columns.count(job.order)
+        training = resources.matrix_bytes(grid, job.order, job.dtype) + 8 * job.packed_entries * described
+        batch = min(job.queries / self.machine.ranks, batch_rows(job.width, job.entries, job.columns))
+        predicting = 8 * (job.packed_entries * batch + root * 3 * job.queries * job.columns)
+        dense_blocks = (
+            3 * 8 * job.width * min(job.order, Kernel(job.kernel).block_type.ROWS) * self.machine.threads
+        )
+        return max(base + dense_blocks + max(training, predicting), root * job.front_end_bytes)
+
+    def node_bytes(self) -> float:
+        """Of the node that holds rank 0."""
+        return self.rank_bytes(root=True) + (self.machine.ranks_per_node - 1) * self.rank_bytes()
+
+    def result_bytes(self) -> float:
+        job = self.job
+        rows = (job.order + job.queries) * (job.row_bytes + 20 * job.columns)
+        descriptors = job.order * (8 * job.entries + job.width / 8)
+        return 2 * (rows + descriptors) + (job.solver == "inverse") * file_bytes(job.order, np.float64)
+
+    def checkpoint_bytes(self) -> int:
+        """The last checkpoint stays until the next one, or the inverse, is whole."""
+        return (1 if self.job.solver == "inverse" else 2) * file_bytes(self.job.order, self.job.dtype)
+
+    def _is_addressable(self) -> bool:
+        return (
+            self.machine.ranks == 1
+            or resources.local_elements(self.grid, self.job.order) <= resources.MOST_LOCAL_ELEMENTS
+        )
+
+    def _fits_memory(self) -> bool:
+        return self.machine.node_memory is None or self.node_bytes() <= self.machine.node_memory
+
+    def fewest_nodes(self) -> int | None:
+        """Of this machine's kind, or None where no number of them would do."""
+        per_node, memory = self.machine.ranks_per_node, self.machine.node_memory
+        least = int(file_bytes(self.job.order, self.job.dtype) / memory) if memory else 0
+        nodes = max(1, least)
+        while nodes <= _MOST_NODES:
+            plan = Plan(self.job, replace(self.machine, ranks=nodes * per_node))
+            if plan._is_addressable() and plan._fits_memory():
+                return nodes
+            nodes += 1 + nodes // 500
+        return None
+
+    def faults(self, output: Path, checkpoints: bool) -> list[str]:
+        faults = []
+        if not self._is_addressable():
+            ranks = next(
+                ranks
+                for ranks in range(max(2, math.ceil(self.job.order**2 / 2**31)), 2**31)
+                if Plan(self.job, replace(self.machine, ranks=ranks))._is_addressable()
+            )
+            faults.append(
+                f"ScaLAPACK cannot address more than 2^31 elements a rank: use at least {ranks:,} ranks."
+            )
+        if not self._fits_memory():
+            nodes = self.fewest_nodes()
+            advice = (
+                f"Use {nodes:,} such nodes ({nodes * self.machine.ranks_per_node:,} ranks)"
+                if nodes
+                else "Use larger nodes"
+            )
+            if self.job.solver == "inverse" and self.job.kernel == "laplacian":
+                advice += ", `solver: cholesky`, which halves the matrix"
+            faults.append(
+                f"The job needs {gibibytes(self.node_bytes())} of memory a node, and there are "
+                f"{gibibytes(self.machine.node_memory or 0)}. {advice}, or fewer training rows."
+            )
+        needed = self.result_bytes() + checkpoints * self.checkpoint_bytes()
+        if needed > (free := free_disk(output)):
+            faults.append(
+                f"The job needs {gibibytes(needed)} of disk in {output}, and {gibibytes(free)} are free."
+            )
+        return faults
+
+    def check(self, output: Path, checkpoints: bool) -> None:
+        if faults := self.faults(output, checkpoints):
+            raise InputError("\n".join(faults))
+
+
+def free_disk(output: Path) -> int:
+    """Room for a job, counting what its earlier attempts have written."""
+    existing = next(folder for folder in (output, *output.parents) if folder.exists())
+    earlier = [*output.glob("*.h5"), *output.glob("checkpoint/*.h5")]
+    return shutil.disk_usage(existing).free + sum(path.stat().st_size for path in earlier)

@@ -1,0 +1,161 @@
+"""`onekernel add-property`: new properties from the stored inverse, at O(N^2) each."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from onekernel.commands.predict import require_inverse
+from onekernel.data.dataset import Dataset, Floats, Integers
+from onekernel.data.progress import log
+from onekernel.engine.inverse import StoredInverse
+from onekernel.engine.predict import Predictor
+from onekernel.engine.train import IllConditioned, Solution, Targets, Trainer, explained
+from onekernel.engine.world import World
+from onekernel.errors import InputError, some
+from onekernel.frontend.fits import Fitter
+from onekernel.frontend.prepared import open_descriptors
+from onekernel.frontend.study import Study, check_names
+from onekernel.inputs.ids import match_ids
+from onekernel.outputs.folder import Folder
+from onekernel.outputs.metrics import Metrics, merged, test_scores, validation_scores, without
+from onekernel.outputs.model import KIND, Results, load_results
+from onekernel.outputs.predictions import columns_by_fit, write_predictions
+from onekernel.outputs.validation import conclude
+
+
+def _joined(rows: Dataset, table: Dataset, places: Integers) -> Dataset:
+    """The rows with the table's values, given each one's place in the table or -1."""
+    values = {name: np.append(column, np.nan)[places] for name, column in table.values.items()}
+    return replace(rows, values=rows.values | values, units=rows.units | table.units)
+
+
+class Addition:
+    """Rank 0's part: the checked new values, their baselines, and the folder's files with them."""
+
+    def __init__(self, folder: Folder, results: Results, table: Dataset, force: bool) -> None:
+        self._folder, self._results = folder, results
+        model, self.names = results.model, list(table.values)
+        if not self.names:
+            raise InputError("The table has no column of numbers to learn.")
+        check_names({*model.names, *self.names})
+        if model.study.baseline.column in self.names:
+            raise InputError(
+                f"'{model.study.baseline.column}' is the baseline column. Leave it out with --properties."
+            )
+        if not force and (known := [name for name in self.names if name in model.names]):
+            raise InputError(
+                f"The model already has {some(known)}. Choose with --properties, or replace with --force."
+            )
+
+        known_ids = np.concatenate([model.study.training.ids, results.test.ids])
+        owners = match_ids(table.ids, known_ids)
+        if len(strangers := table.ids[owners < 0]):
+            raise InputError(
+                f"These ids are neither training nor test rows of {folder.path}: {some(strangers)}."
+            )
+        if len(repeated := known_ids[np.flatnonzero(np.bincount(owners) > 1)]):
+            raise InputError(f"The table has several rows for {some(repeated)}.")
+        places = np.full(len(known_ids), -1)
+        places[owners] = np.arange(len(table))
+        in_training, in_test = np.split(places, [len(model.study.training)])
+        training = _joined(model.study.training, table, in_training)
+        if absent := int((in_training < 0).sum()):
+            log.info("%s training rows have no row in the table, and count as gaps.", f"{absent:,}")
+        self._test, self._scored = _joined(results.test, table, in_test), np.flatnonzero(in_test >= 0)
+        self.study: Study = replace(model.study, training=training)
+        fitter = Fitter(self.study, results.descriptors)
+        fitter.check(self.names)
+        self._fits = [fitter.fit(name) for name in self.names]
+
+    def targets(self) -> Targets:
+        columns = np.column_stack([column for fit in self._fits for column in fit.targets(self.study)])
+        return Targets(columns, np.full(columns.shape[1], len(columns)))
+
+    def queries(self) -> Dataset:
+        return self._test.take(self._scored)
+
+    def finish(self, solution: Solution | None, learnt: Floats | None) -> Metrics:
+        from onekernel.outputs import publish
+        from onekernel.outputs.report import write_page
+
+        old, study, folder, queries = self._results, self.study, self._folder, self.queries()
+        each = 0 if solution is None else solution.coefficients.shape[1] // len(self._fits)
+        added = [conclude(study, fit, solution, index * each) for index, fit in enumerate(self._fits)]
+        kept = [learnt for learnt in old.model.properties if learnt.fit.name not in self.names]
+        model = replace(old.model, study=study, properties=kept + added)
+
+        values = {name: column for name, column in old.predictions.values.items() if name not in self.names}
+        for fit, columns in columns_by_fit(self._fits, learnt) if len(queries) else ():
+            values[fit.name] = np.full(len(self._test), np.nan)
+            values[fit.name][self._scored] = fit.predict(queries, columns)["model"]
+        metrics = merged(without(old.metrics, self.names), test_scores(study, self._fits, queries, learnt))
+        metrics = merged(metrics, validation_scores(model, added))
+        metrics |= {"properties": model.names, "units": study.training.units}
+        test = replace(
+            self._test, values={n: v for n, v in self._test.values.items() if not np.isnan(v).all()}
+        )
+        results = replace(
+            old, model=model, test=test, predictions=replace(old.predictions, values=values), metrics=metrics
+        )
+
+        # model.h5 goes last and at once: an interruption leaves the earlier model, and a repeat mends the rest.
+        if len(queries) or values.keys() != old.predictions.values.keys():
+            write_predictions(folder.path / "predictions.csv", results.predictions, test)
+        publish.write_rankings(folder.path, model)
+        publish.write_metrics(folder.path, metrics)
+        write_page(folder.path, metrics)
+        results.save(folder.model)
+        return metrics
+
+
+def add_property(
+    world: World, path: Path, read: Callable[[Study], Dataset], force: bool = False
+) -> tuple[Metrics, list[str]]:
+    """On rank 0, which calls `read` for the table, returns all the metrics and the new names."""
+    folder = Folder(path)
+    with ExitStack() as claim:
+
+        def begin() -> Addition:
+            model_path = folder.finished_model()
+            claim.enter_context(folder.claimed())
+            results = load_results(model_path)
+            if results.model.study.kernel is not None:
+                require_inverse(results.model, folder, "add-property")
+            nonlocal diagonal
+            diagonal = results.model.inverse_diagonal
+            return Addition(folder, results, read(results.model.study), force)
+
+        diagonal: Floats | None = None
+        addition = world.on_root(begin)
+
+        def for_all_ranks() -> tuple | None:
+            study = addition.study
+            return study.kernel and (
+                study.kernel,
+                study.descriptor,
+                study.token,
+                addition.targets(),
+                diagonal,
+            )
+
+        solution, learnt = None, None
+        if shared := world.from_root(for_all_ranks):
+            kernel, descriptor, token, targets, whole_diagonal = shared
+            with world.together():
+                descriptors, inverse = (
+                    open_descriptors(folder.model, KIND),
+                    StoredInverse(folder.inverse, token),
+                )
+            assert descriptors is not None
+            try:
+                solution = Trainer(world, kernel, descriptors).train_from_inverse(
+                    targets, inverse, whole_diagonal
+                )
+            except IllConditioned as failure:
+                raise explained(failure, kernel, addition.study.kernel_ids() if addition else []) from None
+            predictor = Predictor(kernel, descriptor, descriptors, solution.coefficients)
+            learnt = predictor.predict(world, world.on_root(lambda: addition.queries())).values
+        return world.on_root(lambda: (addition.finish(solution, learnt), addition.names))

@@ -1,0 +1,103 @@
+"""The end of `onekernel run`, on rank 0: the model, its metrics and its files."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onekernel.commands.engine_job import EngineResult
+from onekernel.data.dataset import Texts
+from onekernel.data.progress import Stopwatch, log
+from onekernel.data.storage import FORMAT_VERSION
+from onekernel.data.xyz_writer import write_xyz
+from onekernel.errors import some
+from onekernel.frontend.duplicates import merged_rows
+from onekernel.frontend.prepared import Prepared
+from onekernel.outputs import publish
+from onekernel.outputs.folder import Folder
+from onekernel.outputs.metrics import Metrics, test_scores, validation_scores
+from onekernel.outputs.model import Domain, Model, Predictions, Results
+from onekernel.outputs.predictions import assemble, status_counts, write_predictions
+from onekernel.outputs.validation import conclude
+
+
+def _repeats(prepared: Prepared, engine: EngineResult | None) -> Texts:
+    if engine is None:
+        return prepared.test.ids[:0]
+    ids = prepared.test.ids[engine.predictions.nearest <= prepared.study.duplicate_distance]
+    if len(ids):
+        log.info("Test rows that repeat a training row, and flatter the errors: %s.", some(ids))
+    return ids
+
+
+def _results(prepared: Prepared, engine: EngineResult | None, ranks: int) -> Results:
+    study, fits, test = prepared.study, prepared.fits, prepared.test
+    settings, size = study.configuration, len(study.training)
+    names = settings["data"]["properties"]
+    solution = engine and engine.solution
+    # Every fit has the same number of target columns, and the first of them is its model's.
+    each = 0 if solution is None else solution.coefficients.shape[1] // len(fits)
+    final = range(len(fits) - len(names), len(fits))
+    if engine is not None:
+        chosen = {"name": engine.kernel.name, "sigma": engine.kernel.sigma, "lambda": engine.kernel.ridge}
+        study = replace(study, kernel=engine.kernel, configuration=settings | {"kernel": chosen})
+    properties = [conclude(study, fits[index], solution, index * each) for index in final]
+    model = Model(study, engine and Domain.of(engine.survey), solution and solution.diagonal, properties)
+    kernel_part = engine and replace(
+        engine.predictions, values=engine.predictions.values[:, final.start * each :: each]
+    )
+    predictions: Predictions = assemble(model, test, kernel_part, uncertainty=False)
+
+    curve: dict[int, Metrics] = {}
+    for first in range(0, len(fits), len(names)):
+        learnt = engine and engine.predictions.values[:, first * each : (first + len(names)) * each]
+        curve[fits[first].size] = test_scores(study, fits[first : first + len(names)], test, learnt)
+    metrics: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "descriptor": settings["descriptor"],
+        "kernel": study.kernel and study.kernel.name,
+        "sigma": study.kernel and study.kernel.sigma,
+        "lambda": study.kernel and study.kernel.ridge,
+        "baseline": study.baseline.name,
+        "solver": settings["solver"],
+        "precision": solution and solution.precision,
+        "residual": solution and solution.residual,
+        "ranks": ranks,
+        "train": size,
+        "test_rows": len(test),
+        "properties": names,
+        "units": study.training.units,
+        "seconds": {},
+        **curve[size],
+        **validation_scores(model, properties),
+        "learning_curve": [{"train": n, **curve[n]} for n in settings["learning_curve"]],
+        "status": status_counts(predictions.status),
+        "duplicates": {
+            "merged": [study.training.ids[rows].tolist() for rows in merged_rows(study.kernel_rows)],
+            "repeated_in_test": _repeats(prepared, engine).tolist(),
+        },
+    }
+    return Results(prepared.fingerprint, model, prepared.descriptors, test, predictions, metrics)
+
+
+def finish(
+    folder: Folder,
+    prepared: Prepared,
+    engine: EngineResult | None,
+    ranks: int,
+    stopwatch: Stopwatch,
+    start: float,
+) -> Metrics:
+    with stopwatch.stage("outputs"):
+        results = _results(prepared, engine, ranks)
+        write_predictions(folder.path / "predictions.csv", results.predictions, results.test)
+        publish.write_rankings(folder.path, results.model)
+        if (training := results.model.study.training).molecules is not None:
+            write_xyz(folder.path / "training.xyz", replace(training, values={}, labels={}))
+    seconds = prepared.seconds | stopwatch.seconds | {"total": time.perf_counter() - start}
+    results.metrics["seconds"] = {stage: float(np.round(value, 3)) for stage, value in seconds.items()}
+    publish.write_metrics(folder.path, results.metrics)
+    results.save(folder.model)
+    publish.draw_report(folder.path, results)
+    return results.metrics

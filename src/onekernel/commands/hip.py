@@ -1,0 +1,113 @@
+"""`onekernel hip`: HIP alone, as a run with no kernel and no run file."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onekernel.commands.run import run
+from onekernel.data.csv_text import write_csv
+from onekernel.data.dataset import Dataset, Labels
+from onekernel.data.progress import log
+from onekernel.engine.world import World
+from onekernel.errors import InputError
+from onekernel.frontend.draft import Draft, draft
+from onekernel.frontend.folds import FOLDS, assign_folds
+from onekernel.inputs.config import RunConfig, parse_config
+from onekernel.methods.baselines import BaselineChoice, Hip
+from onekernel.methods.hip import groupings
+from onekernel.outputs.folder import Folder
+from onekernel.outputs.metrics import Metrics
+from onekernel.outputs.model import Model, load_part
+
+_ROWS_TO_COMPARE = 50_000
+MOST_CELLS = 20_000_000
+
+
+def best_grouping(rows: Dataset, name: str, columns: list[str]) -> tuple[list[str], list[str]]:
+    """The split of the columns into rho and sigma with the least cross-validated error at rank 1."""
+    rows = rows.take(np.flatnonzero(~np.isnan(rows.values[name])))
+    parts = FOLDS * math.ceil(len(rows) / _ROWS_TO_COMPARE)  # a large table is thinned by whole cells
+    fold = assign_folds(rows, columns, parts)
+    pairs = [
+        (rows.take(np.flatnonzero((fold < FOLDS) & (fold != k))), rows.take(np.flatnonzero(fold == k)))
+        for k in range(FOLDS)
+    ]
+    if not (pairs := [pair for pair in pairs if all(map(len, pair))]):
+        raise InputError("The table has too few rows to compare groupings. Give --rho and --sigma.")
+
+    def error(grouping: tuple[list[str], list[str]]) -> float:
+        choice = BaselineChoice("hip", rho=grouping[0], sigma=grouping[1])
+        errors = [
+            choice.fit(fitted, fitted.values[name]).predict(held) - held.values[name]
+            for fitted, held in pairs
+        ]
+        mean = float(np.abs(np.concatenate(errors)).mean())
+        log.info("rho: %s; sigma: %s; cross-validated MAE %.4g", *map(", ".join, grouping), mean)
+        return mean
+
+    return min(groupings(sorted(columns), rows.labels), key=error)
+
+
+def write_completed(path: Path, model: Model) -> None:
+    """A row for each sigma label and a column for each rho label, all from the fit."""
+    baseline = model.properties[0].fit.baseline
+    assert isinstance(baseline, Hip)
+    rho, sigma = baseline.model.rho_table().labels, baseline.model.sigma_table().labels
+    names = [", ".join(parts) for parts in zip(*rho.values(), strict=True)]
+    labels = {column: Labels.of(texts) for column, texts in sigma.items()}
+    height = len(next(iter(sigma.values())))
+    if height * len(names) > MOST_CELLS:
+        raise InputError(
+            f"--table would have {height * len(names):,} cells, and the limit is {MOST_CELLS:,}. Use predict."
+        )
+    columns: list[tuple[str, np.ndarray]] = list(sigma.items())
+    for index, name in enumerate(names):
+        own = {
+            column: Labels(np.zeros(height, int), texts[index : index + 1]) for column, texts in rho.items()
+        }
+        columns.append((name, baseline.model.predict(labels | own)))
+    write_csv(path, columns)
+
+
+def hip(
+    world: World,
+    data: dict[str, Any],
+    options: dict[str, Any],
+    output: Path,
+    table: Path | None,
+    force: bool,
+) -> Metrics:
+    """`data` and `options` are a run file's `data` and `baseline.hip`. Given `data.labels`, it finds the groups."""
+    columns = data.get("labels")
+
+    def configure() -> RunConfig:
+        if bool(columns) == bool(options["rho"] or options["sigma"]) or bool(options["rho"]) != bool(
+            options["sigma"]
+        ):
+            raise InputError("Give either --rho and --sigma, or --labels.")
+        if columns and len(set(columns)) < 2:
+            raise InputError("--labels needs at least two columns.")
+        if table and table.exists() and table.samefile(data["source"]):
+            raise InputError(f"--table {table} would overwrite the input. Choose another name.")
+        chosen = options | {"rho": columns[:1], "sigma": columns[1:]} if columns else options
+        settings = {
+            "data": data,
+            "split": {"shuffle": False},
+            "descriptor": "none",
+            "baseline": {"hip": chosen},
+        }
+        return parse_config(settings | {"output": output}, Path.cwd())
+
+    def draft_with_best_grouping(config: RunConfig) -> Draft:
+        drafted = draft(config)
+        rho, sigma = best_grouping(drafted.training, data["properties"][0], columns or [])
+        drafted.configuration["baseline"]["hip"] |= {"rho": rho, "sigma": sigma}
+        return replace(drafted, baseline=replace(drafted.baseline, rho=rho, sigma=sigma))
+
+    _, metrics = run(world, configure, force, draft_with_best_grouping if columns else None)
+    if table is not None:
+        world.on_root(lambda: write_completed(table, load_part(Folder(output).model, "model")))
+    return metrics

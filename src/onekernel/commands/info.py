@@ -1,0 +1,95 @@
+"""`onekernel info`: the libraries in use, and a check that they compute the right numbers."""
+
+import platform
+import time
+from importlib.metadata import version
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from onekernel.data.threads import thread_count
+from onekernel.engine import cholesky
+from onekernel.engine.backends import backend_for
+from onekernel.engine.matrix import Matrix
+from onekernel.engine.world import World, launch
+from onekernel.errors import OnekernelError
+from onekernel.methods.kernels import Kernel
+from onekernel.methods.tile import instruction_set, variants
+
+_ORDER = 700
+_GEMM_ORDER_A_RANK = 1500
+
+
+def _mpi_and_scalapack() -> tuple[str, str]:
+    """Found without starting MPI, which a login node may not allow."""
+    try:
+        import mpi4py
+
+        mpi4py.rc.initialize = False
+        from mpi4py import MPI
+
+        from onekernel.engine.libraries import load_scalapack
+    except (ImportError, RuntimeError):
+        return "none; one process needs none", "none"
+    vendor, release = MPI.get_vendor()
+    mpi = f"{vendor} {'.'.join(map(str, release))}, through mpi4py {mpi4py.__version__}"
+    try:
+        return mpi, ", ".join(load_scalapack()[1])
+    except OnekernelError as error:
+        return mpi, str(error)
+
+
+def self_check(world: World) -> float:
+    """The largest error of the tile against SciPy's distances, and of the back end's inverse against NumPy's."""
+    from scipy.spatial.distance import cdist
+
+    points = np.random.default_rng(0).random((_ORDER, 20))
+    kernel = Kernel("laplacian", 5.0).matrix(points)
+    backend = backend_for(world)
+    matrix = Matrix(backend.grid, _ORDER, _ORDER, np.float64)
+    matrix.fill_from(np.tril(kernel))
+    for sweep in (cholesky.factor, cholesky.invert):
+        for _ in sweep(backend, matrix):
+            pass
+    tile_error = np.abs(kernel - np.exp(-cdist(points, points, "cityblock") / 5)).max()
+    return float(np.max([tile_error, np.abs(matrix.collect(world) - np.tril(np.linalg.inv(kernel))).max()]))
+
+
+def backend_gemm_rate(world: World, order: int, dtype: type = np.float64) -> float:
+    """Floating-point operations a second, over all ranks."""
+    backend, seconds = backend_for(world), []
+    a, c = (Matrix(backend.grid, order, order, dtype) for _ in range(2))
+    a.local[:] = 1
+    for _ in range(3):
+        start = time.perf_counter()
+        backend.gemm("N", "T", 1.0, a[:, :], a[:, :], c[:, :])
+        seconds.append(world.combine(np.array([time.perf_counter() - start]), "MAX")[0])
+    return 2 * order**3 / min(seconds)
+
+
+def info(world: World) -> str:
+    error = self_check(world)
+    if not error < 1e-9:
+        raise OnekernelError(
+            f"The self-check failed, with an error of {error:.1e}: do not trust this installation."
+        )
+    rate = backend_gemm_rate(world, int(_GEMM_ORDER_A_RANK * world.size**0.5))
+    mpi, scalapack = _mpi_and_scalapack()
+    blas = [
+        f"{library['internal_api']} {library['version']} ({library.get('architecture', 'any')}), {library['filepath']}"
+        for library in threadpool_info()
+        if library["user_api"] == "blas"
+    ]
+    lines = {
+        "onekernel": f"{version('onekernel')}, on Python {platform.python_version()} with NumPy {np.__version__}",
+        "instruction set": f"{instruction_set()} (this processor runs {', '.join(variants())})",
+        "launcher": launch()[0] or "none",
+        "ranks": f"{world.size} on {world.nodes} node(s), as a {backend_for(world).grid} grid, {thread_count()} thread(s) each",
+        "back end": "SciPy's LAPACK" if world.size == 1 else "ScaLAPACK",
+        "MPI": mpi,
+        "ScaLAPACK": scalapack,
+        "BLAS": f"\n{'':<17}".join(blas),
+        "GEMM": f"{rate / 1e9:.0f} GFLOP/s in float64",
+        "self-check": f"passed (largest error {error:.0e})",
+    }
+    return "\n".join(f"{name:<17}{value}" for name, value in lines.items())

@@ -1,0 +1,91 @@
+"""`onekernel predict`: new molecules or table rows, from a finished model."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from onekernel.data.dataset import Dataset
+from onekernel.data.progress import log
+from onekernel.engine.inverse import StoredInverse
+from onekernel.engine.predict import KernelPredictions, Predictor
+from onekernel.engine.world import World
+from onekernel.errors import InputError
+from onekernel.frontend.prepared import open_descriptors
+from onekernel.outputs.folder import Folder
+from onekernel.outputs.model import KIND, Model, Predictions, load_part
+from onekernel.outputs.predictions import assemble, status_counts, write_predictions
+
+
+def require_inverse(model: Model, folder: Folder, purpose: str) -> None:
+    if model.inverse_diagonal is None:
+        raise InputError(
+            f"{purpose} needs the stored inverse, which {folder.path} lacks: train with `solver: inverse`."
+        )
+    if not folder.inverse.exists():
+        raise InputError(
+            f"{purpose} needs {folder.inverse}, which `solver: inverse` wrote and which is now missing."
+        )
+
+
+def kernel_predictions(
+    world: World, folder: Folder, model: Model | None, rows: Dataset | None, variances: bool
+) -> KernelPredictions | None:
+    """Only rank 0 has the model and the rows."""
+    study = model and model.study
+    shared = (
+        model
+        and study
+        and study.kernel
+        and (study.kernel, study.descriptor, model.coefficients(), study.token)
+    )
+    if not (shared := world.broadcast(shared)):
+        return None
+    kernel, descriptor, coefficients, token = shared
+    variances = world.broadcast(variances)
+    with world.together():
+        descriptors = open_descriptors(folder.model, KIND)
+        inverse = StoredInverse(folder.inverse, token) if variances else None
+    assert descriptors is not None
+    return Predictor(kernel, descriptor, descriptors, coefficients, inverse).predict(world, rows)
+
+
+def predict_rows(
+    world: World, folder: Folder, model: Model | None, rows: Dataset | None, uncertainty: bool
+) -> Predictions:
+    """Only rank 0 has the model and the rows, and gets the predictions."""
+    variances = uncertainty and model is not None and not model.study.validates_by_folds
+    with world.together():
+        if variances and model is not None:
+            require_inverse(model, folder, "--uncertainty")
+    kernel = kernel_predictions(world, folder, model, rows, variances)
+    return world.on_root(lambda: assemble(model, rows, kernel, uncertainty))  # type: ignore[arg-type]
+
+
+def predict(
+    world: World,
+    path: Path,
+    read: Callable[[Model], tuple[Dataset, list[Path]]],
+    output: Path,
+    uncertainty: bool,
+) -> None:
+    """`read` gives the queries, and the files that they came from."""
+    folder = Folder(path)
+    model = world.on_root(lambda: load_part(folder.finished_model(), "model"))
+
+    def queries() -> Dataset:
+        if not output.parent.is_dir() or output.is_dir():
+            raise InputError(f"Cannot write {output}: give the name of a file in a folder that exists.")
+        rows, inputs = read(model)
+        if output.exists() and any(output.samefile(other) for other in (*inputs, *folder.written())):
+            raise InputError(
+                f"-o {output} would overwrite an input, or a file of the run. Choose another name."
+            )
+        return rows
+
+    rows = world.on_root(queries)
+    predictions = predict_rows(world, folder, model, rows, uncertainty)
+    world.on_root(lambda: write_predictions(output, predictions, rows))
+    if world.is_root:
+        counts = ", ".join(
+            f"{count:,} {status}" for status, count in status_counts(predictions.status).items()
+        )
+        log.info("Wrote %s: %s.", output, counts)

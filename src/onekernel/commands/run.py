@@ -1,0 +1,95 @@
+"""`onekernel run`: the whole job. Ranks other than 0 import only what the engine needs."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from onekernel.commands.engine_job import EngineJob, run_engine
+from onekernel.data.progress import Stopwatch, log
+from onekernel.data.threads import thread_count
+from onekernel.engine.backends import backend_for
+from onekernel.engine.checkpoints import Checkpoints
+from onekernel.engine.resources import node_memory, release_free_memory
+from onekernel.engine.signals import stopping_on_signals
+from onekernel.engine.train import Targets
+from onekernel.engine.world import World
+from onekernel.frontend.prepared import KIND, Prepared, load_prepared, open_descriptors
+from onekernel.outputs.folder import Folder
+
+if TYPE_CHECKING:
+    from onekernel.frontend.draft import Draft
+    from onekernel.inputs.config import RunConfig
+
+
+def _engine_job(prepared: Prepared, folder: Folder) -> EngineJob | None:
+    study = prepared.study
+    if study.kernel is None or study.descriptor is None:
+        return None
+    columns = [(column, study.order(fit.size)) for fit in prepared.fits for column in fit.targets(study)]
+    targets = Targets(np.column_stack([column for column, _ in columns]), np.array([n for _, n in columns]))
+    inverse_path = folder.inverse if study.configuration["solver"] == "inverse" else None
+    return EngineJob(study.token, study.kernel, study.descriptor, targets, inverse_path)
+
+
+def _already_finished(folder: Folder) -> dict[str, Any]:
+    from onekernel.commands.report import report
+    from onekernel.outputs.model import load_part
+
+    log.info("This job has already finished in %s. Pass --force to run it again.", folder.path)
+    if folder.checkpoints.exists() or not (folder.path / "report.html").exists():
+        report(folder.path)  # it was killed in its last moments
+    return load_part(folder.model, "metrics")
+
+
+def run(
+    world: World,
+    configure: Callable[[], "RunConfig"],
+    force: bool = False,
+    make_draft: Callable[["RunConfig"], "Draft"] | None = None,
+) -> tuple[Path, dict[str, Any]]:
+    """Returns the output folder and, on rank 0, the metrics. Only rank 0 calls `configure`."""
+    start, stopwatch = time.perf_counter(), Stopwatch()
+    with stopping_on_signals(), ExitStack() as claim:
+        config = world.on_root(configure)
+        backend = backend_for(world)  # a wrong library should show before any work
+        memory = float(world.combine(np.array([node_memory(world)]), "MIN")[0])
+        folder, every = world.from_root(lambda: (Folder(config.output), config.checkpoint.every))
+
+        def front_end() -> Prepared | None:
+            from onekernel.cluster.plan import Machine
+            from onekernel.commands.prepare import ensure_prepared
+            from onekernel.frontend.draft import draft
+
+            claim.enter_context(folder.claimed())
+            machine = Machine(world.size, world.ranks_on_node, thread_count(), memory)
+            is_due = ensure_prepared(config, machine, force, make_draft or draft)
+            release_free_memory()
+            return load_prepared(folder.prepared) if is_due else None
+
+        prepared = world.on_root(front_end)
+        if world.broadcast(prepared is None):
+            metrics = world.on_root(lambda: _already_finished(folder))
+        else:
+            assert prepared is not None or not world.is_root
+            engine = None
+            if job := world.from_root(lambda: _engine_job(prepared, folder)):  # type: ignore[arg-type]
+                log.info("Grid of %s ranks, with %d thread(s) each.", backend.grid, thread_count())
+                with world.together():
+                    descriptors = open_descriptors(folder.prepared, KIND)
+                assert descriptors is not None
+                ids, test = (prepared.study.kernel_ids(), prepared.test) if prepared else ([], None)
+                checkpoints = Checkpoints(world, folder.checkpoints, job.token, every, stopwatch)
+                engine = run_engine(world, job, descriptors, ids, test, checkpoints, stopwatch)
+
+            def conclude() -> dict[str, Any]:
+                from onekernel.commands.conclude import finish
+
+                return finish(folder, prepared, engine, world.size, stopwatch, start)  # type: ignore[arg-type]
+
+            metrics = world.on_root(conclude)
+        world.on_root(folder.clear_checkpoints)
+    return folder.path, metrics

@@ -1,0 +1,58 @@
+"""Products with the stored inverse, streamed from disk in bounded memory."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from onekernel.data.dataset import Floats
+from onekernel.data.threads import thread_map
+from onekernel.engine.layout import BLOCK, block_count
+from onekernel.engine.tile_file import TileFile
+from onekernel.engine.world import World
+from onekernel.errors import InputError
+
+KIND = "inverse"
+_TILES_AT_A_TIME = 4
+
+
+class StoredInverse:
+    def __init__(self, path: Path, token: str) -> None:
+        self._file = TileFile.open(path, KIND)
+        if self._file.attributes["token"] != token.encode():
+            raise InputError(f"{path} belongs to another run than the model beside it.")
+
+    def _strip(self, column: int) -> Iterator[tuple[slice, Floats]]:
+        """The rows and blocks of one column of tiles of H, where K^-1 = H + H^T."""
+        blocks = block_count(self._file.order)
+        for row in range(column, blocks, _TILES_AT_A_TIME):
+            block = self._file.read(row, column, min(_TILES_AT_A_TIME, blocks - row))
+            if row == column:
+                block[np.diag_indices(block.shape[1])] /= 2
+            yield slice(row * BLOCK, row * BLOCK + len(block)), block
+
+    def solve(self, world: World, right_sides: Floats) -> Floats:
+        """K^-1 times a thin array that every rank has. The ranks share the reading."""
+
+        def strip_product(column: int) -> Floats:
+            own = slice(column * BLOCK, (column + 1) * BLOCK)
+            product = np.zeros(right_sides.shape)
+            for rows, block in self._strip(column):
+                product[rows] += block @ right_sides[own]
+                product[own] += block.T @ right_sides[rows]
+            return product[own.start :]
+
+        total = np.zeros(right_sides.shape)
+        with world.together():
+            for product in thread_map(strip_product, range(world.rank, block_count(len(total)), world.size)):
+                total[-len(product) :] += product
+        return world.combine(total)
+
+    def quadratic_form(self, vectors: Floats) -> Floats:
+        """k^T K^-1 k for each column k, on this rank alone."""
+
+        def strip_sum(column: int) -> Floats:
+            product = sum(block.T @ vectors[rows] for rows, block in self._strip(column))
+            return np.einsum("ij,ij->j", product, vectors[column * BLOCK : (column + 1) * BLOCK])
+
+        return 2 * np.sum(list(thread_map(strip_sum, range(block_count(len(vectors))))), axis=0)

@@ -1,0 +1,155 @@
+"""Block-cyclic matrices, and the seven routines on their sub-blocks that the engine is written in."""
+
+import mmap
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from ctypes import byref, c_char_p, c_double, c_float, c_int, c_size_t
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onekernel.data.dataset import Floats
+from onekernel.engine.layout import Grid
+from onekernel.engine.world import World
+
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # the mmap module names it only from Python 3.13
+
+
+def leading_dimension(rows: int) -> int:
+    """Columns start on cache lines, and never a power of two apart, where they would evict each other."""
+    return (-(-rows // 16) | 1) * 16
+
+
+class Matrix:
+    """This rank's share of a matrix, column-major. It starts as zeros, which take no memory until written."""
+
+    def __init__(self, grid: Grid, rows: int, columns: int, dtype: Any) -> None:
+        self.grid, self.shape, self.dtype = grid, (rows, columns), np.dtype(dtype)
+        height, width = grid.rows.count(rows), grid.columns.count(columns)
+        self.stride = leading_dimension(height)
+        size = max(1, self.stride * width) * self.dtype.itemsize
+        try:
+            memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+        except OSError as error:
+            raise MemoryError(f"no room for {size / 2**30:.1f} GiB of address space") from error
+        if hasattr(mmap, "MADV_NOHUGEPAGE"):
+            memory.madvise(mmap.MADV_NOHUGEPAGE)  # a huge page would make the upper triangle resident too
+        self.local = np.ndarray((self.stride, width), self.dtype, memory, order="F")[:height]
+        self.address = np.frombuffer(memory, np.uint8).ctypes.data
+
+    def __getitem__(self, index: tuple[slice, slice]) -> "View":
+        rows, columns = (range(length)[part] for length, part in zip(self.shape, index, strict=True))
+        return View(self, rows.start, columns.start, len(rows), len(columns))
+
+    def _owned(self) -> tuple[np.ndarray, ...]:
+        return np.ix_(self.grid.rows.indices(self.shape[0]), self.grid.columns.indices(self.shape[1]))
+
+    def fill_from(self, whole: Floats) -> None:
+        """Takes this rank's share of a thin array that every rank has."""
+        self.local[:] = whole[self._owned()]
+
+    def collect(self, world: World) -> Floats:
+        """A thin matrix, whole, on every rank."""
+        whole = np.zeros(self.shape)
+        whole[self._owned()] = self.local
+        return world.combine(whole)
+
+    def diagonal(self, world: World) -> Floats:
+        rows, columns = (indices.ravel() for indices in self._owned())
+        owned, local_rows, local_columns = np.intersect1d(rows, columns, return_indices=True)
+        diagonal = np.zeros(self.shape[0])
+        diagonal[owned] = self.local[local_rows, local_columns]
+        return world.combine(diagonal)
+
+
+@dataclass(frozen=True)
+class View:
+    """A sub-block, in global indices. It starts on a block boundary."""
+
+    matrix: Matrix
+    row: int
+    column: int
+    height: int
+    width: int
+
+    def __getitem__(self, index: tuple[slice, slice]) -> "View":
+        rows, columns = range(self.height)[index[0]], range(self.width)[index[1]]
+        return View(self.matrix, self.row + rows.start, self.column + columns.start, len(rows), len(columns))
+
+
+class Backend(ABC):
+    """BLAS and LAPACK on views. Triangular and symmetric matrices are lower; `op` is "N" or "T".
+
+    LAPACK and ScaLAPACK take the same arguments, but for how they name a sub-block.
+    """
+
+    panel: int  # columns in one step of the factorisation or the inverse
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.grid = Grid.of(world.size, world.rank)
+
+    @abstractmethod
+    def _routine(self, name: str) -> Callable[..., None]: ...
+
+    @abstractmethod
+    def _arguments(self, view: View) -> tuple[Any, ...]: ...
+
+    def _call(self, name: str, *arguments: View | str | int | float | c_int) -> None:
+        views = [argument for argument in arguments if isinstance(argument, View)]
+        if any(view.height == 0 or view.width == 0 for view in views):
+            return
+        prefix, real = ("d", c_double) if views[0].matrix.dtype == np.float64 else ("s", c_float)
+        passed: list[Any] = []
+        for argument in arguments:
+            match argument:
+                case View():
+                    passed += self._arguments(argument)
+                case str():
+                    passed.append(c_char_p(argument.encode()))
+                case int():
+                    passed.append(byref(c_int(argument)))
+                case float():
+                    passed.append(byref(real(argument)))
+                case _:
+                    passed.append(byref(argument))
+        string_lengths = [c_size_t(1) for argument in arguments if isinstance(argument, str)]
+        self._routine(prefix + name)(*passed, *string_lengths)
+
+    def _lapack(self, name: str, *arguments: View | str | int) -> int:
+        info = c_int()
+        self._call(name, *arguments, info)
+        if info.value < 0:
+            raise RuntimeError(f"{name} refused argument {-info.value}")
+        return int(self.world.combine(np.array([info.value]), "MAX")[0])
+
+    def potrf(self, a: View) -> int:
+        """A = its Cholesky factor. Returns 0, or the order of the first minor that is not positive."""
+        return self._lapack("potrf", "L", a.height, a)
+
+    def trtri(self, a: View) -> None:
+        """A = A^-1."""
+        self._lapack("trtri", "L", "N", a.height, a)
+
+    def lauum(self, a: View) -> None:
+        """A = A^T A."""
+        self._call("lauum", "L", a.height, a, c_int())
+
+    def trsm(self, side: str, op: str, alpha: float, a: View, b: View) -> None:
+        """B = alpha op(A)^-1 B on side "L", or alpha B op(A)^-1 on side "R"."""
+        self._call("trsm", side, "L", op, "N", b.height, b.width, alpha, a, b)
+
+    def trmm(self, side: str, op: str, alpha: float, a: View, b: View) -> None:
+        """B = alpha op(A) B on side "L", or alpha B op(A) on side "R"."""
+        self._call("trmm", side, "L", op, "N", b.height, b.width, alpha, a, b)
+
+    def syrk(self, op: str, alpha: float, a: View, c: View) -> None:
+        """C += alpha op(A) op(A)^T."""
+        self._call("syrk", "L", op, c.height, a.width if op == "N" else a.height, alpha, a, 1.0, c)
+
+    def gemm(self, op_a: str, op_b: str, alpha: float, a: View, b: View, c: View) -> None:
+        """C += alpha op(A) op(B)."""
+        inner = a.width if op_a == "N" else a.height
+        self._call("gemm", op_a, op_b, c.height, c.width, inner, alpha, a, b, 1.0, c)

@@ -1,0 +1,142 @@
+"""Kernel predictions for any number of queries, in bounded memory, shared among the ranks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from onekernel.data.dataset import Dataset, Floats, Integers
+from onekernel.data.progress import progress
+from onekernel.data.threads import spans, thread_count, thread_map
+from onekernel.engine.checkpoints import NoCheckpoints
+from onekernel.engine.inverse import StoredInverse
+from onekernel.engine.world import World
+from onekernel.methods.descriptors.base import Descriptor
+from onekernel.methods.descriptors.compact import CompactRows
+from onekernel.methods.kernels import Block, Kernel
+
+# What a rank may hold of packed queries, or of their kernel rows when variances are wanted.
+BATCH_BYTES = 1 << 27
+
+
+@dataclass(frozen=True)
+class KernelPredictions:
+    values: Floats  # (queries, columns)
+    nearest: Floats  # the distance to the nearest training row
+    farthest: Floats
+    variances: Floats  # NaN unless the inverse was given
+
+
+def cross_products(
+    kernel: Kernel,
+    queries: list[Block],
+    training: CompactRows,
+    coefficients: Floats,
+    kept: Floats | None = None,
+) -> tuple[Floats, Floats]:
+    """K(queries, training) times the coefficients, and each query's nearest and farthest distance.
+
+    The training descriptors pass through once. `kept` receives the kernel itself, one query a column.
+    """
+    edges = np.cumsum([0, *(block.count for block in queries)])
+    products = np.zeros((edges[-1], coefficients.shape[1]))
+    extremes = np.array([[np.inf], [0.0]]).repeat(edges[-1], axis=1)
+
+    def pack(members: slice) -> tuple[slice, Block]:
+        return members, kernel.block_type(training[np.arange(members.start, members.stop)])
+
+    def accumulate(index: int) -> None:
+        rows = slice(edges[index], edges[index + 1])
+        for members, block in group:
+            tile = kernel.tile(
+                queries[index], block, None if kept is None else kept[members, rows].T, extremes[:, rows]
+            )
+            products[rows] += tile @ coefficients[members]
+
+    remaining = iter(spans(len(training), kernel.block_type.ROWS))
+    while group := list(thread_map(pack, islice(remaining, 2 * thread_count()))):
+        for _ in thread_map(accumulate, range(len(queries))):
+            pass
+    return products, extremes
+
+
+def batch_rows(width: int, entries: float, columns: int) -> int:
+    """How many queries a rank takes at a time, if descriptors have so many nonzero entries."""
+    packed = min(width, 2 * entries)  # packing leaves out only the zeros that a whole panel or block shares
+    return int(np.clip(BATCH_BYTES // (8 * (packed + columns)), 128, 1 << 15))
+
+
+def _alike_together(queries: Dataset) -> Integers:
+    """An order in which neighbours have zeros in the same places, which the tiles skip."""
+    if queries.molecules is None:
+        return np.arange(len(queries))
+    counts = queries.molecules.counts(queries.molecules.elements()).T
+    return np.lexsort((*counts[::-1], *(counts > 0)))
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """What each rank needs to predict."""
+
+    kernel: Kernel
+    descriptor: Descriptor
+    training: CompactRows
+    coefficients: Floats
+    inverse: StoredInverse | None = None
+
+    def _batch(self, queries: Dataset) -> Floats:
+        """The fields of KernelPredictions, side by side."""
+        if not len(queries):
+            return np.empty((0, self.coefficients.shape[1] + 3))
+
+        def pack(rows: slice) -> Block:
+            return self.kernel.block_type(self.descriptor.transform(queries.take(rows), self.kernel.norm))
+
+        blocks_a_thread = -(-len(queries) // (self.kernel.block_type.ROWS * thread_count()))
+        step = -(-len(queries) // (blocks_a_thread * thread_count()))
+        blocks = list(thread_map(pack, spans(len(queries), step)))
+        kept = np.empty((len(self.training), len(queries))) if self.inverse else None
+        products, extremes = cross_products(self.kernel, blocks, self.training, self.coefficients, kept)
+        variances = np.full(len(queries), np.nan)
+        if self.inverse and kept is not None:
+            variances = np.maximum(1 - self.inverse.quadratic_form(kept), 0) + self.kernel.ridge
+        return np.column_stack([products, *extremes, variances])
+
+    def _shares(self, order: Integers, ranks: int) -> Iterator[list[Integers]]:
+        """The rows of each rank in each round. They are dealt out in hands, as similar rows cost the same."""
+        columns = self.coefficients.shape[1] + (len(self.training) if self.inverse else 0)
+        batch = batch_rows(self.training.width, len(self.training.values) / len(self.training), columns)
+        for rows in np.array_split(order, -(-len(order) // (ranks * batch))):
+            hands = ranks * -(-len(rows) // (ranks * self.kernel.block_type.ROWS))
+            rank_of = np.arange(len(rows)) * hands // len(rows) % ranks
+            yield [rows[rank_of == rank] for rank in range(ranks)]
+
+    def predict(
+        self, world: World, queries: Dataset | None, checkpoints: NoCheckpoints | None = None
+    ) -> KernelPredictions:
+        """Rank 0 has the queries, and gets the predictions."""
+        checkpoints = checkpoints or NoCheckpoints()
+        saved = checkpoints.recall("predictions")
+        table = np.empty((0, self.coefficients.shape[1] + 3))
+        rounds: list[list[Integers]] = []
+        if queries is not None and len(queries):
+            queries = Dataset(queries.ids, queries.molecules, queries.features, queries.labels)
+            table = saved[0] if saved else np.full((len(queries), table.shape[1]), np.nan)
+            order = _alike_together(queries)
+            if len(order := order[np.isnan(table[order, -2])]):
+                rounds = list(self._shares(order, world.size))
+
+        count = world.broadcast(len(rounds))
+        with progress("predictions") as report:
+            for done in range(count):
+                batch = world.scatter(
+                    None if queries is None else [queries.take(rows) for rows in rounds[done]]
+                )
+                with world.together():
+                    results = self._batch(batch)
+                for rank, part in enumerate(world.gather(results)):
+                    table[rounds[done][rank]] = part
+                report((done + 1) / count)
+                checkpoints.pause(lambda: checkpoints.save("predictions", [table]), table.nbytes)
+        return KernelPredictions(table[:, :-3], *table[:, -3:].T)

@@ -1,0 +1,77 @@
+"""How much memory the matrix takes on each rank, and how much there is."""
+
+import ctypes
+import mmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onekernel.engine.layout import BLOCK, Grid
+from onekernel.engine.matrix import leading_dimension
+from onekernel.engine.world import World
+from onekernel.errors import InputError
+
+# ScaLAPACK addresses a rank's share with 32-bit offsets.
+MOST_LOCAL_ELEMENTS = 2**31 - 1
+
+
+def gibibytes(size: float) -> str:
+    return f"{size / 2**30:,.2f} GiB"
+
+
+def local_elements(grid: Grid, order: int) -> int:
+    """A rank's share of the whole square, of which only the lower triangle takes memory."""
+    return leading_dimension(grid.rows.count(order)) * grid.columns.count(order)
+
+
+def matrix_bytes(grid: Grid, order: int, dtype: Any) -> int:
+    """The resident size of a rank's lower triangle, with the panels that BLAS or PBLAS copy."""
+    size = np.dtype(dtype).itemsize
+    rows, columns = grid.rows.count(order), grid.columns.count(order)
+    partly_used_pages = min(mmap.PAGESIZE, rows * size // 2) * columns
+    panels = (rows + columns) * BLOCK * size
+    return grid.lower_elements(order) * size + partly_used_pages + panels
+
+
+def _cgroup_limits() -> list[int]:
+    """The memory limits of this process's control group and of its ancestors, under version 1 or 2."""
+    membership, root = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+    files = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers in ("", "memory"):
+            name, own = "memory.limit_in_bytes" if controllers else "memory.max", Path(group.lstrip("/"))
+            files += [root / controllers / folder / name for folder in (own, *own.parents)]
+    texts = [file.read_text().strip() for file in files if file.is_file()]
+    return [int(text) for text in texts if text.isdecimal()]
+
+
+def resident_bytes() -> int:
+    import psutil
+
+    return psutil.Process().memory_info().rss
+
+
+def release_free_memory() -> None:
+    """Hands back what the front end has freed, which glibc would keep beside the matrix."""
+    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
+
+
+def node_memory(world: World) -> float:
+    """What the ranks on this node may use in all, counting what they already hold."""
+    import psutil
+
+    return min([psutil.virtual_memory().available + world.sum_on_node(resident_bytes()), *_cgroup_limits()])
+
+
+def require_matrix_memory(world: World, order: int, dtype: Any, purpose: str) -> None:
+    needed = world.sum_on_node(resident_bytes() + matrix_bytes(Grid.of(world.size, world.rank), order, dtype))
+    available = node_memory(world)
+    with world.together():
+        if needed > available:
+            raise InputError(
+                f"{purpose} of {order:,} rows needs {gibibytes(needed)} of memory on this node, which has "
+                f"{gibibytes(available)}. Use more nodes or memory, or fewer training rows."
+            )

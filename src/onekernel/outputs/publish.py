@@ -1,0 +1,79 @@
+"""The files that people read, all derived from the results."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from onekernel.data import storage
+from onekernel.data.csv_text import write_csv
+from onekernel.data.dataset import Floats
+from onekernel.methods.baselines import Hip
+from onekernel.methods.hip import HipModel, Ranking
+from onekernel.outputs.metrics import Metrics
+from onekernel.outputs.model import Model, Results
+from onekernel.outputs.report import HipPlot, PlotData, write_report
+
+
+def write_metrics(folder: Path, metrics: Metrics) -> None:
+    with storage.replacing(folder / "metrics.json") as path:
+        path.write_text(json.dumps(metrics, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def _hip_models(model: Model) -> dict[str, HipModel]:
+    fits = (learnt.fit for learnt in model.properties)
+    return {fit.name: fit.baseline.model for fit in fits if isinstance(fit.baseline, Hip)}
+
+
+def write_rankings(folder: Path, model: Model) -> None:
+    """rho.csv and sigma.csv, with one property after another."""
+    models = _hip_models(model)
+    for side, table_of in (("rho", HipModel.rho_table), ("sigma", HipModel.sigma_table)) if models else ():
+        tables = []
+        for name, hip in models.items():
+            ranking = table_of(hip)
+            names = (
+                [("property", np.full(len(ranking.numbers[side]), name, object))] if len(models) > 1 else []
+            )
+            tables.append([*names, *ranking.labels.items(), *ranking.numbers.items()])
+        columns = [
+            (parts[0][0], np.concatenate([part[1] for part in parts])) for parts in zip(*tables, strict=True)
+        ]
+        write_csv(folder / f"{side}.csv", columns)
+
+
+def _hip_plot(model: Model, name: str, hip: HipModel) -> HipPlot:
+    def labels(ranking: Ranking) -> list[str]:
+        return [", ".join(parts) for parts in zip(*ranking.labels.values(), strict=True)]
+
+    training = model.study.training
+    values, rho, sigma = training.values[name], hip.rho_table(), hip.sigma_table()
+    known = ~np.isnan(values)
+    before, after = values[known] - values[known].mean(), (values - hip.predict(training.labels))[known]
+    return HipPlot(
+        name, labels(rho), rho.numbers["rho"], labels(sigma), sigma.numbers["sigma"], before, after
+    )
+
+
+def draw_report(folder: Path, results: Results) -> None:
+    model, test = results.model, results.test
+    names, study = model.names, model.study
+    training = np.column_stack([study.merge(study.training.values[name]) for name in names])
+    predicted: Floats
+    if len(test) or model.properties[0].errors is None:
+        reference, held_out = test.table(names), "test"
+        absent = np.full(len(test), np.nan)
+        predicted = np.column_stack([results.predictions.values.get(name, absent) for name in names])
+    else:
+        reference, held_out = training, results.metrics["validation"]
+        predicted = training - np.column_stack([learnt.errors for learnt in model.properties])  # type: ignore[misc]
+    coefficients = (
+        None if study.kernel is None else np.where(np.isnan(training), np.nan, model.coefficients())
+    )
+    hip = [_hip_plot(model, name, fitted) for name, fitted in _hip_models(model).items()]
+    with storage.writing(folder / "report.html"):
+        write_report(
+            folder,
+            results.metrics,
+            PlotData(names, training, coefficients, reference, predicted, held_out, hip),
+        )

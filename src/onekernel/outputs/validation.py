@@ -1,0 +1,66 @@
+"""What held-out training rows tell: errors, calibrated intervals, and values that look wrong."""
+
+from typing import Any
+
+import numpy as np
+
+from onekernel.data.dataset import Floats
+from onekernel.engine.train import Solution
+from onekernel.frontend.fits import Fit
+from onekernel.frontend.study import Study
+from onekernel.outputs.model import Model, Property
+
+COVERAGE = 0.95
+_FEWEST_TO_CALIBRATE = 20
+_SUSPECTS = 10
+
+
+def _covering(errors: Floats) -> float:
+    """The bound that a further error like these stays within, with the probability COVERAGE."""
+    sizes = np.sort(np.abs(errors[~np.isnan(errors)]))
+    return (
+        float(sizes[min(len(sizes), int(np.ceil(COVERAGE * (len(sizes) + 1)))) - 1]) if len(sizes) else np.nan
+    )
+
+
+def conclude(study: Study, fit: Fit, solution: Solution | None, column: int) -> Property:
+    """The finished model of one property, from its column of the engine's solution."""
+    coefficients = None if solution is None else solution.coefficients[:, column]
+    values = study.merge(study.training.values[fit.name])
+    if fit.validation is not None:
+        errors, seen = fit.validation.errors, fit.validation.seen
+        fallbacks = _covering(errors), np.fmax(_covering(errors), 2 * np.nanstd(values))
+        interval = [
+            _covering(part) if np.isfinite(part).sum() >= _FEWEST_TO_CALIBRATE else float(fallback)
+            for part, fallback in zip((errors[seen], errors[~seen]), fallbacks, strict=True)
+        ]
+        return Property(fit, coefficients, errors, interval)
+    if solution is None or solution.diagonal is None or solution.own_diagonals is None:
+        return Property(fit, coefficients, None, None)
+    errors = solution.coefficients[:, column] / np.where(
+        np.isnan(values), np.nan, solution.own_diagonals[:, column]
+    )
+    # The variance of a training row, while it is left out, is 1 / (K^-1)_ii.
+    return Property(fit, coefficients, errors, [_covering(errors * np.sqrt(solution.diagonal))])
+
+
+def suspects(model: Model, learnt: Property, ids: list[str]) -> list[dict[str, Any]]:
+    """The training values farthest from their held-out predictions, scored in robust standard deviations."""
+    assert learnt.errors is not None
+    by_kernel = learnt.fit.validation is None and model.inverse_diagonal is not None
+    scores = np.abs(learnt.errors) * (np.sqrt(model.inverse_diagonal) if by_kernel else 1)  # type: ignore[arg-type]
+    rows = np.flatnonzero(scores > 0)
+    if not len(rows):
+        return []
+    scores /= 1.4826 * np.median(scores[rows])
+    worst = rows[np.argpartition(-scores[rows], min(_SUSPECTS, len(rows)) - 1)[:_SUSPECTS]]
+    values = model.study.merge(model.study.training.values[learnt.fit.name])
+    return [
+        {
+            "id": ids[row],
+            "value": values[row],
+            "expected": values[row] - learnt.errors[row],
+            "score": scores[row],
+        }
+        for row in worst[np.argsort(-scores[worst])]
+    ]
