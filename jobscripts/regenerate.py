@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from onekernel.cluster import job_script
+from onekernel.cluster.script import job_script
 from onekernel.inputs.config import load_config
 
 for run_file in Path("jobscripts").glob("*.yaml"):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from onekernel.cluster import Allocation, allocation, job_script, submit
-from onekernel.cluster.site import SITE_FOLDER
+from onekernel.cluster.script import job_script, submit
+from onekernel.cluster.site import SITE_FOLDER, Allocation, allocation
 from onekernel.errors import InputError
 from onekernel.inputs.config import load_config, parse_config
 from onekernel.inputs.job import SITES
