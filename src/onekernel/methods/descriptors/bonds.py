@@ -20,7 +20,7 @@ COVALENT_RADII = np.full(len(SYMBOLS), 2.0)
 COVALENT_RADII[:97] = np.array(_RADII_IN_PM.split(), float) / 100
 
 # A bond fades out between these stretches. A stretch is a length over the sum of the two radii.
-BOND_FADE = (1.15, 1.35)
+BOND_FADE = (1.1, 1.3)
 # Torsions fade out about atoms of these coordinations: in a metal they are many, and mean little.
 TORSION_FADE = (6, 8)
 
