@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -272,3 +273,15 @@ def test_submit_reports_a_refusal_and_a_missing_scheduler(cluster, monkeypatch):
     (cluster.folder / "bin" / "qsub").unlink()
     with pytest.raises(InputError, match="no qsub on the PATH"):
         submit(config, Path("run.yaml"))
+
+
+def test_the_examples_in_the_docs(tmp_path):
+    *jobs, site = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "clusters.md").read_text(), re.DOTALL)
+    run_file = tmp_path / "run.yaml"
+    ranks = []
+    for job in jobs:
+        run_file.write_text("data: {source: qm9}\noutput: out\n" + job)
+        ranks.append(allocation(load_config(run_file)).ranks)
+    assert ranks == [64, 1]
+    (tmp_path / "site.yaml").write_text(site)
+    assert allocation(configure("site.yaml", tmp_path)) == Allocation(1, 128, 1, 240 * GIB, 3600, "normal")
