@@ -1,8 +1,10 @@
-from pathlib import Path
+import logging
 
+import ase.io
 import pytest
+from support import ROOT, SAMPLE
 
-ROOT = Path(__file__).parent.parent
+from onekernel.cli import main
 
 
 @pytest.fixture(scope="session")
@@ -12,3 +14,31 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the shared data folder is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def molecules():
+    """The shipped QM9 sample as ASE reads it, which makes it independent of our readers."""
+    return ase.io.read(SAMPLE, ":")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, checks its exit status, and returns all that it printed."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        actual = main([str(argument) for argument in arguments])
+        printed = "".join(capsys.readouterr())
+        assert actual == status, printed
+        return printed
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _restore_logging():
+    log = logging.getLogger("onekernel")
+    yield
+    log.handlers.clear()
+    log.setLevel(logging.NOTSET)

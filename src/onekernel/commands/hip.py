@@ -104,6 +104,7 @@ def hip(
     def draft_with_best_grouping(config: RunConfig) -> Draft:
         drafted = draft(config)
         rho, sigma = best_grouping(drafted.training, data["properties"][0], columns or [])
+        log.info("Chose rho: %s; sigma: %s.", ", ".join(rho), ", ".join(sigma))
         drafted.configuration["baseline"]["hip"] |= {"rho": rho, "sigma": sigma}
         return replace(drafted, baseline=replace(drafted.baseline, rho=rho, sigma=sigma))
 

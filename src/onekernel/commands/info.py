@@ -10,8 +10,9 @@ from threadpoolctl import threadpool_info
 from onekernel.data.threads import thread_count
 from onekernel.engine import cholesky
 from onekernel.engine.backends import backend_for
+from onekernel.engine.libraries import load_scalapack
 from onekernel.engine.matrix import Matrix
-from onekernel.engine.world import World, launch
+from onekernel.engine.world import World, import_mpi, launch
 from onekernel.errors import OnekernelError
 from onekernel.methods.kernels import Kernel
 from onekernel.methods.tile import instruction_set, variants
@@ -23,16 +24,10 @@ _GEMM_ORDER_A_RANK = 1500
 def _mpi_and_scalapack() -> tuple[str, str]:
     """Found without starting MPI, which a login node may not allow."""
     try:
-        import mpi4py
-
-        mpi4py.rc.initialize = False
-        from mpi4py import MPI
-
-        from onekernel.engine.libraries import load_scalapack
+        vendor, release = import_mpi().get_vendor()
     except (ImportError, RuntimeError):
         return "none; one process needs none", "none"
-    vendor, release = MPI.get_vendor()
-    mpi = f"{vendor} {'.'.join(map(str, release))}, through mpi4py {mpi4py.__version__}"
+    mpi = f"{vendor} {'.'.join(map(str, release))}, through mpi4py {version('mpi4py')}"
     try:
         return mpi, ", ".join(load_scalapack()[1])
     except OnekernelError as error:

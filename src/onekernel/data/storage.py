@@ -5,6 +5,7 @@ datasets, named by field or by position, so users' text never becomes an HDF5 pa
 the rest go in one JSON document, `index`. Reading builds only the classes that the caller names.
 """
 
+import io
 import json
 import os
 import uuid
@@ -69,14 +70,40 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+class _PatientFile(io.FileIO):
+    """Keeps a failure to write for later: HDF5 crashes when it closes a file after one."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        whole = remaining = memoryview(data).cast("B")
+        try:
+            while remaining and not self.failure:
+                remaining = remaining[super().write(remaining) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+
 @contextmanager
 def new_hdf5(path: Path, kind: str, **options: Any) -> Iterator[h5py.File]:
     """Creates a file with checksummed metadata."""
-    # Through a Python file, a full disk is an OSError; HDF5's own driver can crash as it closes.
-    with path.open("w+b") as raw, h5py.File(raw, "w", libver=("v110", "v110"), **options) as file:
-        file.attrs["kind"] = np.bytes_(f"onekernel {kind}")
-        file.attrs["format_version"] = FORMAT_VERSION
-        yield file
+    with _PatientFile(path, "w+") as raw:
+        try:
+            with h5py.File(raw, "w", libver=("v110", "v110"), **options) as file:
+                file.attrs["kind"] = np.bytes_(f"onekernel {kind}")
+                file.attrs["format_version"] = FORMAT_VERSION
+                yield file
+        finally:
+            if raw.failure:
+                raise raw.failure
 
 
 def open_hdf5(path: Path, kind: str) -> h5py.File:

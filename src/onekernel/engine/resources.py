@@ -14,6 +14,8 @@ from onekernel.errors import InputError
 
 # ScaLAPACK addresses a rank's share with 32-bit offsets.
 MOST_LOCAL_ELEMENTS = 2**31 - 1
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
 def gibibytes(size: float) -> str:
@@ -36,13 +38,12 @@ def matrix_bytes(grid: Grid, order: int, dtype: Any) -> int:
 
 def _cgroup_limits() -> list[int]:
     """The memory limits of this process's control group and of its ancestors, under version 1 or 2."""
-    membership, root = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
     files = []
-    for line in membership.read_text().splitlines() if membership.exists() else []:
+    for line in CGROUP_MEMBERSHIP.read_text().splitlines() if CGROUP_MEMBERSHIP.exists() else []:
         _, controllers, group = line.split(":", 2)
         if controllers in ("", "memory"):
             name, own = "memory.limit_in_bytes" if controllers else "memory.max", Path(group.lstrip("/"))
-            files += [root / controllers / folder / name for folder in (own, *own.parents)]
+            files += [CGROUP_ROOT / controllers / folder / name for folder in (own, *own.parents)]
     texts = [file.read_text().strip() for file in files if file.is_file()]
     return [int(text) for text in texts if text.isdecimal()]
 

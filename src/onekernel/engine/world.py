@@ -14,9 +14,10 @@ from onekernel.errors import InputError, OnekernelError
 
 T = TypeVar("T")
 
+_OPEN_MPI = "Open MPI's mpirun"
 # Each launcher's variables for rank and size. SLURM_NTASKS is not one: it describes the allocation.
 LAUNCHERS = {
-    "Open MPI's mpirun": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    _OPEN_MPI: ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     "Cray PALS": ("PALS_RANKID", "PALS_LOCAL_SIZE"),
     "a PMI launcher (MPICH, Intel MPI or srun)": ("PMI_RANK", "PMI_SIZE"),
     "srun": ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
@@ -85,15 +86,23 @@ class World:
         explain()
 
 
+def import_mpi() -> Any:
+    """mpi4py's MPI, not started yet. Raises ImportError or RuntimeError where there is none."""
+    import mpi4py
+
+    mpi4py.rc(initialize=False, finalize=True)
+    from mpi4py import MPI
+
+    return MPI
+
+
 class MpiWorld(World):
     _PATIENCE_SECONDS = 2
 
     def __init__(self) -> None:
-        import mpi4py
-
-        mpi4py.rc.thread_level = "funneled"
-        from mpi4py import MPI
-
+        MPI = import_mpi()
+        if not MPI.Is_initialized():
+            MPI.Init_thread(MPI.THREAD_FUNNELED)
         self._mpi = MPI
         self._comm = MPI.COMM_WORLD
         self._failures = self._comm.Dup()
@@ -166,19 +175,17 @@ def join_world() -> World:
     try:
         import scalapack4py  # noqa: F401
 
-        world = MpiWorld()
+        vendor = import_mpi().get_vendor()[0]
     except (ImportError, RuntimeError) as error:
         raise InputError(
             f"Started by {launcher}, but MPI cannot be loaded ({error}). "
             "Install onekernel's `mpi` extra and an MPI library, or run it without a launcher."
         ) from error
-    if world.size < max(size, rank + 1):
-        from mpi4py import MPI
-
-        vendor = MPI.get_vendor()[0]
+    # Under Open MPI's launcher another MPI may abort as it starts. Otherwise each rank thinks itself alone.
+    if (launcher == _OPEN_MPI and vendor != "Open MPI") or (world := MpiWorld()).size < max(size, rank + 1):
         raise InputError(
-            f"{launcher} started several ranks, but mpi4py's MPI ({vendor}) sees only {world.size}: they belong "
-            f"to different MPIs. Use {vendor}'s own launcher (with srun, a matching --mpi= plugin), or build "
-            "mpi4py against the launcher's MPI."
+            f"The ranks were started by {launcher}, and mpi4py loads {vendor}: they belong to different MPIs. "
+            f"Use {vendor}'s own launcher (with srun, a matching --mpi= plugin), or build mpi4py against the "
+            "launcher's MPI."
         )
     return world if world.size > 1 else World()

@@ -9,8 +9,8 @@ from onekernel.methods.baselines import Elements
 from onekernel.methods.descriptors.compact import CompactRows
 
 # Distances that count as none, as a share of the median descriptor's norm. The first takes in rotated
-# copies with coordinates rounded to five decimals; labels and features must agree up to rounding.
-GEOMETRY_TOLERANCE = {1: 3e-6, 2: 1e-4}
+# copies with coordinates rounded to four decimals; labels and features must agree up to rounding.
+GEOMETRY_TOLERANCE = {1: 2e-5, 2: 1e-4}
 EXACT_TOLERANCE = 1e-12
 # Duplicates differ materially past this share of the spread that element counts leave in a property.
 MATERIAL = 0.05

@@ -55,7 +55,8 @@ class Fit:
         else:
             plain = self.plain.predict(rows)
             found = {"model": baseline + self.blend[1] * (plain - baseline) + learnt[0], "baseline": baseline}
-            found |= {"kernel": plain + alone for alone in learnt[1:]}
+            if len(learnt) > 1:
+                found["kernel"] = plain + learnt[1]
         if self.compositions is not None:
             strange = self.compositions.stranger(rows.geometries) > 0
             found = {part: np.where(strange, np.nan, values) for part, values in found.items()}

@@ -1,0 +1,65 @@
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support import EXAMPLES, SAMPLE, assert_same, predictions
+
+import onekernel
+from onekernel.estimators import HipRegressor, KernelRegressor
+
+
+def test_run_load_predict_and_add_property(tmp_path, molecules):
+    data = {"source": SAMPLE, "properties": ["gap"]}
+    onekernel.run({"data": data, "split": {"train": 200, "shuffle": False}, "descriptor": "bob", "output": tmp_path})
+    model = onekernel.load(tmp_path)
+    found = model.predict(molecules[200:230], uncertainty=True)
+    assert list(found) == ["id", "status", "gap", "gap_reference", "gap_ci95"]
+    assert_same(found.gap, predictions(tmp_path).gap[:30])
+    assert model.metrics["train"] == 200
+
+    model.add_property(pd.DataFrame([{"id": a.info["id"], "twice": 2 * a.info["gap"]} for a in molecules[:200]]))
+    assert model.properties == ["gap", "twice"]
+    assert model.predict(molecules[200]).twice[0] == pytest.approx(2 * found.gap[0])
+    with pytest.raises(onekernel.InputError, match="needs molecules"):
+        model.predict(pd.DataFrame({"x": [1.0]}))
+
+
+def test_a_model_of_feature_columns_takes_a_dataframe_or_an_array(tmp_path):
+    rows = pd.DataFrame(np.random.default_rng(0).random((300, 2)), columns=["a", "b"]).eval("y = sin(3 * a) * b")
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    model = onekernel.run({"data": {"source": tmp_path / "t.csv", "features": ["a", "b"]}, "output": tmp_path / "run"})
+    queries = pd.DataFrame({"b": [0.5, 0.2], "a": [0.3, 0.6]}, index=["p", "q"])
+    found = model.predict(queries)
+    np.testing.assert_allclose(found.y[["p", "q"]], np.sin(3 * queries.a) * queries.b, atol=1e-3)
+    np.testing.assert_allclose(model.predict(queries[["a", "b"]].to_numpy()).y, found.y)
+
+
+def test_kernel_matrix_checks_its_input():
+    a = np.random.default_rng(0).normal(size=(40, 5))
+    np.testing.assert_allclose(onekernel.kernel_matrix(a[:, ::2], sigma=2), oracle.kernel(a[:, ::2], a[:, ::2], 2))
+    for arguments, sigma in [((a, a[:, :4]), 1), ((a * np.nan,), 1), ((a,), 0), ((a[0],), 1)]:
+        with pytest.raises(onekernel.InputError):
+            onekernel.kernel_matrix(*arguments, sigma=sigma)
+
+
+def test_the_kernel_estimator_equals_scikit_learns(molecules):
+    x, y = onekernel.describe(molecules[:400], "bob"), oracle.values_of(molecules[:400], ["U0", "gap"])
+    mean = y[:300].mean(axis=0)
+    theirs = KernelRidge(alpha=1e-4, kernel="laplacian", gamma=1e-3).fit(x[:300], y[:300] - mean)
+    assert_same(KernelRegressor(sigma=1000, ridge=1e-4).fit(x[:300], y[:300]).predict(x[300:]), mean + theirs.predict(x[300:]))
+
+
+def test_the_estimators_work_in_pipelines_and_cross_validation():
+    x = np.random.default_rng(0).random((200, 3)).repeat(2, axis=0)
+    pipeline = make_pipeline(StandardScaler(), KernelRegressor("gaussian"))
+    assert cross_val_score(pipeline, x, np.sin(4 * x[:, 0]) + x[:, 1], cv=3).min() > 0.99
+
+    rows, folds = pd.read_csv(EXAMPLES / "substituents" / "table.csv"), KFold(3, shuffle=True, random_state=0)
+    by_name = cross_val_score(make_pipeline(HipRegressor("substituent", "scaffold")), rows, rows.U0, cv=folds)
+    by_place = cross_val_score(HipRegressor(), rows[["substituent", "scaffold"]].to_numpy(), rows.U0, cv=folds)
+    assert by_name.min() > 0.95
+    np.testing.assert_allclose(by_place, by_name)

@@ -1,0 +1,144 @@
+"""What a finished folder serves: `predict`, its intervals and statuses, and `add-property`."""
+
+import shutil
+
+import ase.io
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+from ase.build import molecule
+from support import SAMPLE, assert_same, metrics, predictions, run_file, table
+
+import onekernel
+from onekernel.outputs.model import Results
+
+TRAIN = 1000
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    return onekernel.run(run_file(tmp_path_factory.mktemp("trained"), train=TRAIN, descriptor="bob")).folder
+
+
+@pytest.fixture
+def shared(trained, tmp_path):
+    """What a colleague needs: the model and the inverse."""
+    (tmp_path / "shared").mkdir()
+    for name in ("model.h5", "inverse.h5"):
+        shutil.copy(trained / name, tmp_path / "shared")
+    return tmp_path / "shared"
+
+
+@pytest.fixture(scope="module")
+def new_values(molecules):
+    values = pd.DataFrame(oracle.values_of(molecules, ["gap", "Cv", "zpve"]), columns=["gap", "Cv", "zpve"])
+    rng = np.random.default_rng(0)
+    values.loc[rng.random(2500) < 0.05, "Cv"] = np.nan
+    values.loc[rng.random(2500) < 0.7, "zpve"] = np.nan
+    return values.assign(id=[atoms.info["id"] for atoms in molecules])
+
+
+def test_predict_repeats_the_runs_predictions_and_the_training_values(trained, cli, tmp_path):
+    cli("predict", trained, SAMPLE, "-o", tmp_path / "p.csv")
+    found = table(tmp_path / "p.csv")
+    pd.testing.assert_frame_equal(found[TRAIN:], predictions(trained), rtol=1e-9)
+    assert_same(found.U0[:TRAIN], found.U0_reference[:TRAIN])
+
+
+def test_intervals_follow_the_kernels_variance_and_cover(trained, cli, tmp_path, molecules):
+    cli("predict", trained, SAMPLE, "-o", tmp_path / "p.csv", "--uncertainty")
+    found, sigma = table(tmp_path / "p.csv")[TRAIN:], metrics(trained)["sigma"]
+    x = onekernel.describe(molecules[:1200], "bob")
+    cross = oracle.kernel(x[:TRAIN], x[TRAIN:], sigma)
+    variances = 1 - np.sum(cross * np.linalg.solve(oracle.kernel(x[:TRAIN], x[:TRAIN], sigma), cross), axis=0)
+    for name in ("U0", "mu"):
+        ratios = found[f"{name}_ci95"][:200] / np.sqrt(variances)
+        assert ratios.std() < 1e-7 * ratios.mean()
+        assert 0.925 < ((found[name] - found[f"{name}_reference"]).abs() <= found[f"{name}_ci95"]).mean() < 0.975
+
+
+def test_status_marks_what_the_model_has_not_seen(trained, cli, tmp_path, molecules):
+    squeezed = molecules[2000].copy()
+    squeezed.positions *= 0.7
+    queries = {"usual": molecules[2001].copy(), "squeezed": squeezed, "small": molecule("C6H6"), "sulfur": molecule("CH3SH")}
+    for name, atoms in queries.items():
+        atoms.info = {"id": name}
+    ase.io.write(tmp_path / "q.xyz", list(queries.values()))
+    cli("predict", trained, tmp_path / "q.xyz", "-o", tmp_path / "p.csv", "--uncertainty")
+    found = table(tmp_path / "p.csv")
+    assert found.status.tolist() == ["ok", "outside domain", "outside domain", "unseen element S"]
+    assert list(found) == ["status", "U0", "U0_ci95", "mu", "mu_ci95"]
+    assert found.drop(columns="status").isna().sum(axis=1).tolist() == [0, 0, 0, 4]
+    assert (predictions(trained).status != "ok").mean() < 0.02
+
+
+def test_predict_keeps_its_hands_off_inputs_and_the_run(trained, cli, tmp_path):
+    source = shutil.copy(SAMPLE, tmp_path)
+    for output in (source, trained / "model.h5", trained / "predictions.csv"):
+        assert "would overwrite" in cli("predict", trained, source, "-o", output, status=2)
+    assert "no model.h5" in cli("predict", tmp_path, source, "-o", tmp_path / "p.csv", status=2)
+
+
+def test_added_properties_equal_a_fresh_runs(shared, new_values, cli, tmp_path):
+    new_values.sample(frac=1, random_state=0).to_csv(tmp_path / "v.csv", index=False)
+    assert "kcal/mol" in cli("add-property", shared, tmp_path / "v.csv", "--unit", "gap=kcal/mol")
+    names = ["gap", "Cv", "zpve"]
+    cli("run", run_file(tmp_path, train=TRAIN, descriptor="bob", data={"values": "v.csv", "properties": names}))
+    added, fresh = metrics(shared), metrics(tmp_path / "run")
+    assert added["properties"] == ["U0", "mu", *names]
+    assert_same(predictions(shared)[names], predictions(tmp_path / "run")[names])
+    for part in ("test", "loo"):
+        assert [added[part][name]["mae"] for name in names] == pytest.approx([fresh[part][name]["mae"] for name in names])
+    cli("predict", shared, SAMPLE, "-o", tmp_path / "p.csv")
+    assert_same(table(tmp_path / "p.csv")[TRAIN:][["U0", *names]], predictions(shared)[["U0", *names]])
+    cli("report", shared)
+    assert "zpve" in (shared / "report.html").read_text()
+
+
+def test_added_properties_equal_a_fresh_runs_on_the_default_kernel(new_values, cli, tmp_path):
+    new_values[:700].to_csv(tmp_path / "training.csv", index=False)
+    new_values.to_csv(tmp_path / "all.csv", index=False)
+    cli("run", run_file(tmp_path, train=700, descriptor=None))
+    cli("add-property", tmp_path / "run", tmp_path / "training.csv")
+    cli("predict", tmp_path / "run", SAMPLE, "-o", tmp_path / "p.csv")
+    kernel, names = {key: metrics(tmp_path / "run")[key] for key in ("sigma", "lambda")}, ["gap", "Cv", "zpve"]
+    data = {"values": "all.csv", "properties": names}
+    cli("run", run_file(tmp_path, "fresh", train=700, descriptor=None, kernel=kernel, data=data))
+    fresh = predictions(tmp_path / "fresh").dropna(subset=names)
+    assert_same(table(tmp_path / "p.csv").loc[fresh.index, names], fresh[names], 1e-6)
+
+
+def test_a_property_is_replaced_only_with_force(shared, new_values, cli, tmp_path):
+    new_values[["id", "gap"]].rename(columns={"gap": "mu"})[:TRAIN].to_csv(tmp_path / "v.csv", index=False)
+    assert "already has mu" in cli("add-property", shared, tmp_path / "v.csv", status=2)
+    cli("add-property", shared, tmp_path / "v.csv", "--force")
+    assert list(metrics(shared)["test"]) == ["U0"]
+    assert list(predictions(shared)) == ["status", "U0", "U0_reference"]
+    assert metrics(shared)["loo"]["mu"]["mae"] > 5
+
+
+def test_unknown_ids_and_interruptions_leave_the_model_whole(shared, new_values, cli, tmp_path, monkeypatch):
+    before = (shared / "model.h5").read_bytes()
+    new_values.replace({"id": {new_values.id[5]: "stranger"}}).to_csv(tmp_path / "v.csv", index=False)
+    assert "stranger" in cli("add-property", shared, tmp_path / "v.csv", status=2)
+
+    def interrupted(results, path):
+        raise KeyboardInterrupt
+
+    new_values.to_csv(tmp_path / "v.csv", index=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(Results, "save", interrupted)
+        cli("add-property", shared, tmp_path / "v.csv", status=1)
+    assert (shared / "model.h5").read_bytes() == before
+    cli("add-property", shared, tmp_path / "v.csv")
+
+
+def test_what_needs_the_inverse_says_so(shared, new_values, cli, tmp_path):
+    new_values.to_csv(tmp_path / "v.csv", index=False)
+    cli("run", run_file(tmp_path, train=50, solver="cholesky"))
+    for command in (["add-property", tmp_path / "v.csv"], ["predict", SAMPLE, "-o", tmp_path / "p.csv", "--uncertainty"]):
+        assert "solver: inverse" in cli(command[0], tmp_path / "run", *command[1:], status=2)
+    cli("run", run_file(tmp_path, "other", train=TRAIN))
+    shutil.copy(tmp_path / "other" / "inverse.h5", shared)
+    assert "another run" in cli("add-property", shared, tmp_path / "v.csv", status=2)
