@@ -6,7 +6,18 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from support import EXAMPLES, MPICH, OPEN_MPI, SAMPLE, assert_same, metrics, predictions, run_file, stored_inverse, table
+from support import (
+    EXAMPLES,
+    MPICH,
+    OPEN_MPI,
+    SAMPLE,
+    assert_same,
+    metrics,
+    predictions,
+    run_file,
+    stored_inverse,
+    table,
+)
 
 import onekernel
 

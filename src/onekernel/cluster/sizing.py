@@ -71,7 +71,7 @@ def _best_time(work: Callable[[], object]) -> float:
 
 def gemm_rate(dtype: type, order: int = 1024) -> float:
     """Floating-point operations a second, on the threads that BLAS has."""
-    square = np.ones((order, order), dtype)
+    square: np.ndarray = np.ones((order, order), dtype)
     other, out = square.copy(), square.copy()
     return 2 * order**3 / _best_time(lambda: np.matmul(square, other, out=out))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,7 @@ class Addition:
         if absent := int((in_training < 0).sum()):
             log.info("%s training rows have no row in the table, and count as gaps.", f"{absent:,}")
         self._test, self._scored = _joined(results.test, table, in_test), np.flatnonzero(in_test >= 0)
+        self.queries, self.inverse_diagonal = self._test.take(self._scored), model.inverse_diagonal
         self.study: Study = replace(model.study, training=training)
         fitter = Fitter(self.study, results.descriptors)
         fitter.check(self.names)
@@ -74,16 +76,12 @@ class Addition:
         columns = np.column_stack([column for fit in self._fits for column in fit.targets(self.study)])
         return Targets(columns, np.full(columns.shape[1], len(columns)))
 
-    def queries(self) -> Dataset:
-        return self._test.take(self._scored)
-
-    def finish(self, solution: Solution | None, learnt: Floats | None) -> Metrics:
+    def finish(self, solution: Solution | None, learnt: Floats) -> tuple[Metrics, list[str]]:
         from onekernel.outputs import publish
         from onekernel.outputs.report import write_page
 
-        old, study, folder, queries = self._results, self.study, self._folder, self.queries()
-        each = 0 if solution is None else solution.coefficients.shape[1] // len(self._fits)
-        added = [conclude(study, fit, solution, index * each) for index, fit in enumerate(self._fits)]
+        old, study, folder, queries = self._results, self.study, self._folder, self.queries
+        added = conclude(study, self._fits, solution)
         kept = [learnt for learnt in old.model.properties if learnt.fit.name not in self.names]
         model = replace(old.model, study=study, properties=kept + added)
 
@@ -108,7 +106,25 @@ class Addition:
         publish.write_metrics(folder.path, metrics)
         write_page(folder.path, metrics)
         results.save(folder.model)
-        return metrics
+        return metrics, self.names
+
+
+def _learn(world: World, folder: Folder, addition: Addition) -> tuple[Solution, Floats]:
+    """The coefficients, and the kernel's predictions for the test rows that the table has."""
+
+    def for_all_ranks() -> tuple[Any, ...]:
+        study = addition.study
+        return study.kernel, study.descriptor, study.token, addition.targets(), addition.inverse_diagonal
+
+    kernel, descriptor, token, targets, diagonal = world.from_root(for_all_ranks)
+    with world.together():
+        descriptors, inverse = open_descriptors(folder.model, KIND), StoredInverse(folder.inverse, token)
+    try:
+        solution = Trainer(world, kernel, descriptors).train_from_inverse(targets, inverse, diagonal)
+    except IllConditioned as failure:
+        raise explained(failure, kernel, addition.study.kernel_ids() if world.is_root else []) from None
+    predictor = Predictor(kernel, descriptor, descriptors, solution.coefficients)
+    return solution, predictor.predict(world, addition.queries if world.is_root else None).values
 
 
 def add_property(
@@ -124,38 +140,10 @@ def add_property(
             results = load_results(model_path)
             if results.model.study.kernel is not None:
                 require_inverse(results.model, folder, "add-property")
-            nonlocal diagonal
-            diagonal = results.model.inverse_diagonal
             return Addition(folder, results, read(results.model.study), force)
 
-        diagonal: Floats | None = None
         addition = world.on_root(begin)
-
-        def for_all_ranks() -> tuple | None:
-            study = addition.study
-            return study.kernel and (
-                study.kernel,
-                study.descriptor,
-                study.token,
-                addition.targets(),
-                diagonal,
-            )
-
-        solution, learnt = None, None
-        if shared := world.from_root(for_all_ranks):
-            kernel, descriptor, token, targets, whole_diagonal = shared
-            with world.together():
-                descriptors, inverse = (
-                    open_descriptors(folder.model, KIND),
-                    StoredInverse(folder.inverse, token),
-                )
-            assert descriptors is not None
-            try:
-                solution = Trainer(world, kernel, descriptors).train_from_inverse(
-                    targets, inverse, whole_diagonal
-                )
-            except IllConditioned as failure:
-                raise explained(failure, kernel, addition.study.kernel_ids() if addition else []) from None
-            predictor = Predictor(kernel, descriptor, descriptors, solution.coefficients)
-            learnt = predictor.predict(world, world.on_root(lambda: addition.queries())).values
-        return world.on_root(lambda: (addition.finish(solution, learnt), addition.names))
+        if world.from_root(lambda: addition.study.kernel is None):
+            return world.on_root(lambda: addition.finish(None, np.empty((len(addition.queries), 0))))
+        solution, learnt = _learn(world, folder, addition)
+        return world.on_root(lambda: addition.finish(solution, learnt))

@@ -10,6 +10,7 @@ from onekernel.commands.engine_job import EngineResult
 from onekernel.data.dataset import Texts
 from onekernel.data.progress import Stopwatch, log
 from onekernel.data.storage import FORMAT_VERSION
+from onekernel.data.threads import spans
 from onekernel.data.xyz_writer import write_xyz
 from onekernel.errors import some
 from onekernel.frontend.duplicates import merged_rows
@@ -17,7 +18,7 @@ from onekernel.frontend.prepared import Prepared
 from onekernel.outputs import publish
 from onekernel.outputs.folder import Folder
 from onekernel.outputs.metrics import Metrics, test_scores, validation_scores
-from onekernel.outputs.model import Domain, Model, Predictions, Results
+from onekernel.outputs.model import Domain, Model, Results
 from onekernel.outputs.predictions import assemble, status_counts, write_predictions
 from onekernel.outputs.validation import conclude
 
@@ -31,28 +32,34 @@ def _repeats(prepared: Prepared, engine: EngineResult | None) -> Texts:
     return ids
 
 
-def _results(prepared: Prepared, engine: EngineResult | None, ranks: int) -> Results:
-    study, fits, test = prepared.study, prepared.fits, prepared.test
-    settings, size = study.configuration, len(study.training)
-    names = settings["data"]["properties"]
-    solution = engine and engine.solution
-    # Every fit has the same number of target columns, and the first of them is its model's.
-    each = 0 if solution is None else solution.coefficients.shape[1] // len(fits)
-    final = range(len(fits) - len(names), len(fits))
-    if engine is not None:
-        chosen = {"name": engine.kernel.name, "sigma": engine.kernel.sigma, "lambda": engine.kernel.ridge}
-        study = replace(study, kernel=engine.kernel, configuration=settings | {"kernel": chosen})
-    properties = [conclude(study, fits[index], solution, index * each) for index in final]
-    model = Model(study, engine and Domain.of(engine.survey), solution and solution.diagonal, properties)
-    kernel_part = engine and replace(
-        engine.predictions, values=engine.predictions.values[:, final.start * each :: each]
-    )
-    predictions: Predictions = assemble(model, test, kernel_part, uncertainty=False)
+def _model(prepared: Prepared, engine: EngineResult | None, first: int) -> Model:
+    study = prepared.study
+    if engine is None:
+        return Model(study, None, None, conclude(study, prepared.fits, None, first))
+    kernel, solution = engine.kernel, engine.solution
+    chosen = {"kernel": {"name": kernel.name, "sigma": kernel.sigma, "lambda": kernel.ridge}}
+    study = replace(study, kernel=kernel, configuration=study.configuration | chosen)
+    return Model(study, Domain.of(engine.survey), solution.diagonal, conclude(study, prepared.fits, solution, first))
 
-    curve: dict[int, Metrics] = {}
-    for first in range(0, len(fits), len(names)):
-        learnt = engine and engine.predictions.values[:, first * each : (first + len(names)) * each]
-        curve[fits[first].size] = test_scores(study, fits[first : first + len(names)], test, learnt)
+
+def _results(prepared: Prepared, engine: EngineResult | None, ranks: int) -> Results:
+    fits, test = prepared.fits, prepared.test
+    names = prepared.study.configuration["data"]["properties"]
+    model = _model(prepared, engine, len(fits) - len(names))
+    study = model.study
+    settings, size = study.configuration, len(study.training)
+
+    learnt = np.empty((len(test), 0)) if engine is None else engine.predictions.values
+    by_size = np.hsplit(learnt, len(fits) // len(names))
+    curve = {
+        fits[group.start].size: test_scores(study, fits[group], test, columns)
+        for group, columns in zip(spans(len(fits), len(names)), by_size, strict=True)
+    }
+    of_models = None
+    if engine is not None:
+        of_models = replace(engine.predictions, values=by_size[-1][:, :: by_size[-1].shape[1] // len(names)])
+    predictions = assemble(model, test, of_models, uncertainty=False)
+
     metrics: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "descriptor": settings["descriptor"],
@@ -61,8 +68,8 @@ def _results(prepared: Prepared, engine: EngineResult | None, ranks: int) -> Res
         "lambda": study.kernel and study.kernel.ridge,
         "baseline": study.baseline.name,
         "solver": settings["solver"],
-        "precision": solution and solution.precision,
-        "residual": solution and solution.residual,
+        "precision": engine and engine.solution.precision,
+        "residual": engine and engine.solution.residual,
         "ranks": ranks,
         "train": size,
         "test_rows": len(test),
@@ -70,7 +77,7 @@ def _results(prepared: Prepared, engine: EngineResult | None, ranks: int) -> Res
         "units": study.training.units,
         "seconds": {},
         **curve[size],
-        **validation_scores(model, properties),
+        **validation_scores(model, model.properties),
         "learning_curve": [{"train": n, **curve[n]} for n in settings["learning_curve"]],
         "status": status_counts(predictions.status),
         "duplicates": {

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from onekernel.data.dataset import Dataset
 from onekernel.data.progress import log
 from onekernel.engine.inverse import StoredInverse
-from onekernel.engine.predict import KernelPredictions, Predictor
+from onekernel.engine.predict import Predictor
 from onekernel.engine.world import World
 from onekernel.errors import InputError
 from onekernel.frontend.prepared import open_descriptors
@@ -26,38 +27,25 @@ def require_inverse(model: Model, folder: Folder, purpose: str) -> None:
         )
 
 
-def kernel_predictions(
-    world: World, folder: Folder, model: Model | None, rows: Dataset | None, variances: bool
-) -> KernelPredictions | None:
-    """Only rank 0 has the model and the rows."""
-    study = model and model.study
-    shared = (
-        model
-        and study
-        and study.kernel
-        and (study.kernel, study.descriptor, model.coefficients(), study.token)
-    )
-    if not (shared := world.broadcast(shared)):
-        return None
-    kernel, descriptor, coefficients, token = shared
-    variances = world.broadcast(variances)
-    with world.together():
-        descriptors = open_descriptors(folder.model, KIND)
-        inverse = StoredInverse(folder.inverse, token) if variances else None
-    assert descriptors is not None
-    return Predictor(kernel, descriptor, descriptors, coefficients, inverse).predict(world, rows)
-
-
-def predict_rows(
-    world: World, folder: Folder, model: Model | None, rows: Dataset | None, uncertainty: bool
-) -> Predictions:
+def predict_rows(world: World, folder: Folder, model: Model, rows: Dataset, uncertainty: bool) -> Predictions:
     """Only rank 0 has the model and the rows, and gets the predictions."""
-    variances = uncertainty and model is not None and not model.study.validates_by_folds
-    with world.together():
-        if variances and model is not None:
+
+    def for_all_ranks() -> tuple[Any, ...] | None:
+        study = model.study
+        if variances := uncertainty and not study.validates_by_folds:
             require_inverse(model, folder, "--uncertainty")
-    kernel = kernel_predictions(world, folder, model, rows, variances)
-    return world.on_root(lambda: assemble(model, rows, kernel, uncertainty))  # type: ignore[arg-type]
+        if study.kernel is None:
+            return None
+        return study.kernel, study.descriptor, model.coefficients(), study.token, variances
+
+    learnt = None
+    if shared := world.from_root(for_all_ranks):
+        kernel, descriptor, coefficients, token, variances = shared
+        with world.together():
+            descriptors = open_descriptors(folder.model, KIND)
+            inverse = StoredInverse(folder.inverse, token) if variances else None
+        learnt = Predictor(kernel, descriptor, descriptors, coefficients, inverse).predict(world, rows)
+    return world.on_root(lambda: assemble(model, rows, learnt, uncertainty))
 
 
 def predict(

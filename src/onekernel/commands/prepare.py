@@ -17,6 +17,8 @@ from onekernel.inputs.sources import source_files
 from onekernel.outputs.folder import Folder
 from onekernel.outputs.model import load_part
 
+MakeDraft = Callable[[RunConfig], Draft] | None  # a stand-in for `draft`
+
 _LONG_JOB_FLOPS_A_CORE = 3e13  # a quarter of an hour, after which a job writes its first checkpoint
 
 
@@ -40,7 +42,7 @@ def _prepared_for(folder: Folder) -> str | None:
 
 
 def ensure_prepared(
-    config: RunConfig, machine: Machine | None, force: bool, make_draft: Callable[[RunConfig], Draft] = draft
+    config: RunConfig, machine: Machine | None, force: bool, make_draft: MakeDraft = None
 ) -> bool:
     """Leaves prepared.h5 current, and returns True; or returns False if this very job has finished.
 
@@ -75,7 +77,7 @@ def ensure_prepared(
         )
 
     with stopwatch.stage("reading"):
-        drafted = make_draft(config)
+        drafted = (make_draft or draft)(config)
     log.info(
         "Training on %s rows, and testing on %s.", f"{len(drafted.training):,}", f"{len(drafted.test):,}"
     )

@@ -56,7 +56,7 @@ def solve(backend: Backend, lower: Matrix, right_sides: Floats) -> Floats:
     order = len(right_sides)
     scale = np.abs(right_sides).max(axis=0)  # keeps float32 in range
     scale[scale == 0] = 1
-    x = Matrix(backend.grid, *right_sides.shape, lower.dtype)
+    x = Matrix(backend.grid, order, right_sides.shape[1], lower.dtype)
     x.fill_from(right_sides / scale)
     panels = [(panel, slice(panel.stop, order)) for panel in spans(order, backend.panel)]
     for panel, after in panels:

@@ -24,7 +24,7 @@ _BATCH_ELEMENTS = 1 << 22
 class Pattern:
     """Target columns that use the first `extent` rows, but for the same `missing` ones."""
 
-    columns: list[int]
+    columns: Integers
     extent: int
     missing: Integers
 
@@ -34,11 +34,13 @@ class Pattern:
 
 
 def patterns(known: Flags, extents: Integers) -> list[Pattern]:
-    found: dict[tuple[int, bytes], Pattern] = {}
-    for column, extent in enumerate(extents.tolist()):
-        missing = np.flatnonzero(~known[:extent, column])
-        found.setdefault((extent, missing.tobytes()), Pattern([], extent, missing)).columns.append(column)
-    return list(found.values())
+    columns: dict[bytes, list[int]] = {}
+    for column, extent in enumerate(extents):
+        columns.setdefault(known[:extent, column].tobytes(), []).append(column)
+    return [
+        Pattern(np.array(alike), len(mask), np.flatnonzero(~np.frombuffer(mask, bool)))
+        for mask, alike in columns.items()
+    ]
 
 
 def worth_factoring(all_patterns: list[Pattern]) -> list[Pattern]:

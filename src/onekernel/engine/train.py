@@ -59,8 +59,8 @@ class Targets:
     values: Floats
     extents: Integers
 
-    def part(self, rows: Integers | slice, columns: list[int]) -> "Targets":
-        values = self.values[rows][:, columns]
+    def part(self, rows: Integers, columns: Integers) -> "Targets":
+        values = self.values[np.ix_(rows, columns)]
         return Targets(values, np.minimum(self.extents[columns], len(values)))
 
 

@@ -137,15 +137,17 @@ class Fitter:
         if not len(known):
             raise InputError(f"None of the first {size:,} training rows has a value of '{name}'.")
         rows, values = self._rows(known.tobytes()), study.training.values[name][known]
-        baselines = (study.baseline.name, study.plain_baseline and study.plain_baseline.name)
-        needs_elements = study.configuration["descriptor"] in GEOMETRIC or "elements" in baselines
+        plain = study.plain_baseline
+        needs_elements = study.configuration["descriptor"] in GEOMETRIC or any(
+            choice is not None and choice.name == "elements" for choice in (study.baseline, plain)
+        )
         # Without a kernel there is no blend to choose, and only the final model's errors are reported.
         validated = study.validates_by_folds and (study.kernel is not None or size == len(study.training))
         return Fit(
             name,
             size,
             study.baseline.fit(rows, values),
-            study.plain_baseline and study.plain_baseline.fit(rows, values),
+            None if plain is None else plain.fit(rows, values),
             Compositions.of(rows.geometries) if needs_elements else None,
             self._validate(name, size) if validated else None,
         )

@@ -44,7 +44,8 @@ def _describe(draft: Draft, descriptor: Descriptor, norm: int) -> tuple[CompactR
 def prepare(draft: Draft, descriptor: Descriptor | None, fingerprint: str, stopwatch: Stopwatch) -> Prepared:
     configuration, size = draft.configuration, len(draft.training)
     names, settings = configuration["data"]["properties"], configuration["kernel"]
-    kernel, descriptors, kernel_rows, distance = None, None, np.arange(size), 0.0
+    kernel, descriptors, distance = None, None, 0.0
+    kernel_rows: Integers = np.arange(size)
     if descriptor is not None:
         sigma, ridge = (None if settings[key] == "auto" else settings[key] for key in ("sigma", "lambda"))
         kernel = Kernel(settings["name"], sigma, ridge or 0.0)

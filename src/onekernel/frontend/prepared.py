@@ -36,8 +36,8 @@ class Prepared:
         storage.save(path, KIND, self)
 
 
-def open_descriptors(path: Path, kind: str) -> CompactRows | None:
-    """The training descriptors of a prepared job or of a model, left on disk."""
+def open_descriptors(path: Path, kind: str) -> CompactRows:
+    """The training descriptors of a prepared job or of a model that has a kernel, left on disk."""
     return storage.read_record(storage.open_hdf5(path, kind), [CompactRows], "descriptors", lazy=True)
 
 

@@ -25,4 +25,4 @@ def draw_complete(known: Flags) -> tuple[Integers, Flags]:
         if 2 * (usable & known[:, column]).sum() > size:
             usable = usable & known[:, column]
     sample = draw(np.flatnonzero(usable), size)
-    return sample, known[sample].all(axis=0)
+    return sample, np.asarray(known[sample].all(axis=0))

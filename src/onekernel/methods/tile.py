@@ -122,7 +122,7 @@ class EuclideanBlock:
 
     def __init__(self, rows: Floats) -> None:
         self.count = len(rows)
-        self._stored = rows.any(axis=0)
+        self._stored = np.asarray(rows.any(axis=0))
         self._entries = np.ascontiguousarray(rows.T[self._stored])
         self._squares = np.einsum("ij,ij->i", rows, rows)
         self.nbytes = self._entries.nbytes

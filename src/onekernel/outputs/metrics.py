@@ -60,7 +60,7 @@ def _scores(study: Study, name: str, errors: Floats) -> Metrics:
     return {name: scores}
 
 
-def test_scores(study: Study, fits: list[Fit], test: Dataset, learnt: Floats | None) -> Metrics:
+def test_scores(study: Study, fits: list[Fit], test: Dataset, learnt: Floats) -> Metrics:
     """`test`, and under HIP or Delta-ML `comparison`, given the kernel's predictions of the fits' targets."""
     found: Metrics = {"test": {}}
     for fit, columns in columns_by_fit(fits, learnt) if len(test) else ():

@@ -18,11 +18,9 @@ from onekernel.outputs.model import Model, Predictions
 _STATUSES = ("ok", "outside domain", "unseen label", *(f"unseen element {symbol}" for symbol in SYMBOLS[1:]))
 
 
-def columns_by_fit(fits: list[Fit], table: Floats | None) -> Iterator[tuple[Fit, list[Floats]]]:
-    """Each fit with its own columns of a table that has the same number for all of them."""
-    width = 0 if table is None else table.shape[1] // len(fits)
-    for index, fit in enumerate(fits):
-        yield fit, [] if table is None else list(table.T[index * width : (index + 1) * width])
+def columns_by_fit(fits: list[Fit], table: Floats) -> Iterator[tuple[Fit, list[Floats]]]:
+    """Each fit with its own columns of a table that has the same number, perhaps none, for all of them."""
+    return zip(fits, map(list, np.split(table.T, len(fits))), strict=True)
 
 
 def labels_seen(study: Study, fit: Fit, rows: Dataset) -> Flags:

@@ -23,8 +23,13 @@ def _covering(errors: Floats) -> float:
     )
 
 
-def conclude(study: Study, fit: Fit, solution: Solution | None, column: int) -> Property:
-    """The finished model of one property, from its column of the engine's solution."""
+def conclude(study: Study, fits: list[Fit], solution: Solution | None, first: int = 0) -> list[Property]:
+    """The finished models of the fits from `first` on. Each has as many columns of the solution, its model's first."""
+    each = 0 if solution is None else solution.coefficients.shape[1] // len(fits)
+    return [_conclude(study, fits[index], solution, index * each) for index in range(first, len(fits))]
+
+
+def _conclude(study: Study, fit: Fit, solution: Solution | None, column: int) -> Property:
     coefficients = None if solution is None else solution.coefficients[:, column]
     values = study.merge(study.training.values[fit.name])
     if fit.validation is not None:

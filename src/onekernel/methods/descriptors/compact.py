@@ -7,6 +7,7 @@ from typing import Self
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 from onekernel.data.dataset import Dataset, Floats, Integers
 from onekernel.data.storage import reading
@@ -17,7 +18,7 @@ from onekernel.methods.descriptors.base import Descriptor
 @dataclass(frozen=True)
 class CompactRows:
     width: int
-    nonzero: Integers  # a bit for each entry, packed by rows
+    nonzero: NDArray[np.uint8]  # a bit for each entry, packed by rows
     values: Floats  # the nonzero entries, row after row
     starts: Integers  # of each row in `values`, and one past the last
 
