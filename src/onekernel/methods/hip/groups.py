@@ -64,6 +64,10 @@ class Group:
     def __len__(self) -> int:
         return self.codes.shape[1]
 
+    def sizes(self) -> list[int]:
+        """How many sub-labels each column knows."""
+        return [len(self.vocabularies[family]) for family in self.families]
+
     def encode(self, labels: Mapping[str, Labels]) -> list[Integers]:
         """Each row's sub-labels by column, with -1 for a new one."""
         pairs = zip(self.columns, self.families, strict=True)

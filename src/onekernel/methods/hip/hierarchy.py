@@ -39,7 +39,7 @@ class Hierarchy:
         families = np.array(group.families)
         shared = [np.flatnonzero(families == f) for f in np.flatnonzero(np.bincount(families) > 1)]
         self.tables = [[c] for c in range(len(families))] + shared if len(families) > 1 else []
-        sizes = [len(group.vocabularies[families[columns[0]]]) for columns in self.tables]
+        sizes = [group.sizes()[columns[0]] for columns in self.tables]
         self.bounds = np.cumsum([1, *sizes])
         slots = [np.zeros(count, int)]
         slots += [self.bounds[t] + group.codes[c] for t, columns in enumerate(self.tables) for c in columns]
@@ -99,8 +99,7 @@ class Hierarchy:
 
     def column_effects(self) -> list[Floats]:
         """What each sub-label of each column adds to the common mean. A last row of zeros serves new ones."""
-        sizes = [len(self.group.vocabularies[family]) for family in self.group.families]
-        effects = [np.zeros((size + 1, self.effects.shape[1])) for size in sizes]
+        effects = [np.zeros((size + 1, self.effects.shape[1])) for size in self.group.sizes()]
         for table, columns in enumerate(self.tables):
             for column in columns:
                 effects[column][:-1] += self.effects[self.bounds[table] : self.bounds[table + 1]]

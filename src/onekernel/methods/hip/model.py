@@ -1,14 +1,13 @@
-"""The fitted model: how it is made, what it predicts, and its tables of rho and sigma."""
+"""The fitted model: what it predicts, and its tables of rho and sigma."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from onekernel.data.dataset import Flags, Floats, Integers, Labels, Texts
-from onekernel.errors import InputError
 from onekernel.methods.hip.groups import Group
+from onekernel.methods.hip.products import Products
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,7 @@ class Side:
     measurements: Integers
     parts: Integers
 
-    def lookup(self, labels: Mapping[str, Labels]) -> Floats:
-        codes = self.group.encode(labels)
+    def lookup(self, codes: Sequence[Integers]) -> Floats:
         label = self.group.find(codes)
         parameters, new = self.parameters[label], label < 0
         parameters[new] = self.common + sum(e[c[new]] for e, c in zip(self.effects, codes, strict=True))
@@ -49,17 +47,23 @@ class Side:
 
 @dataclass(frozen=True)
 class HipModel:
-    """One property as `centre + scale * (offset + rho * sigma)`."""
+    """One property as `centre + scale * (offset + rho * sigma)`, or blended with several products."""
 
     centre: float
     scale: float
     rho: Side
     sigma: Side
+    products: Products | None = None
+    share: float = 0.0  # of the products in a prediction
 
     def predict(self, labels: Mapping[str, Labels]) -> Floats:
         """A finite value for every row. New labels are estimated from their sub-labels."""
-        offset, rho = self.rho.lookup(labels).T
-        return self.centre + self.scale * (offset + rho * self.sigma.lookup(labels)[:, 0])
+        rho_codes, sigma_codes = self.rho.group.encode(labels), self.sigma.group.encode(labels)
+        offset, rho = self.rho.lookup(rho_codes).T
+        values = offset + rho * self.sigma.lookup(sigma_codes)[:, 0]
+        if self.products is not None:
+            values += self.share * (self.products.predict(rho_codes + sigma_codes) - values)
+        return self.centre + self.scale * values
 
     def seen(self, labels: Mapping[str, Labels]) -> Flags:
         """Whether each row's two labels occur in training, in one connected part of the table."""
@@ -82,32 +86,4 @@ class HipModel:
         return float(np.copysign(np.abs(rho).mean(), rho.sum())) or 1.0
 
 
-RECORD_TYPES = (HipModel, Side, Group)
-
-
-def fit_hip(
-    labels: Mapping[str, Labels],
-    values: Floats,
-    rho: Sequence[str],
-    sigma: Sequence[str],
-    rank: int | Literal["auto"] = 1,
-) -> HipModel:
-    """Fits one property, whose values have no gaps. The order of the rows does not matter."""
-    from onekernel.methods.hip.rank_one import connected_parts, fit_rank_one  # SciPy is slow to import
-
-    if not len(values):
-        raise InputError("HIP needs at least one row with a value.")
-    (rho_group, i), (sigma_group, j) = Group.of(labels, rho), Group.of(labels, sigma)
-    order = np.lexsort((values, i * len(sigma_group) + j))
-    i, j, values = i[order], j[order], values[order]
-    centre = float(np.median(values))
-    deviations = np.abs(values - centre)
-    scale = 1.5 * float(np.median(deviations[deviations > 0])) if deviations.any() else 0.0
-    values = (values - centre) / (scale or 1.0)
-
-    *posteriors, weights, noise = fit_rank_one(rho_group, sigma_group, i, j, values)
-    sides = [
-        Side(fit.group, fit.mean, fit.effects[0], fit.column_effects(), np.bincount(label), parts)
-        for fit, label, parts in zip(posteriors, (i, j), connected_parts(i, j), strict=True)
-    ]
-    return HipModel(centre, scale, *sides)
+RECORD_TYPES = (HipModel, Side, Group, Products)
