@@ -92,6 +92,7 @@ class Graph:
         self.bonds = Pairs.between(tails[order], heads[order], self.positions)
         self.stretches = self.bonds.stretches(self.radii)
         self.strengths = fade(self.stretches, *BOND_FADE)
+        self.orders = self.strengths / self.stretches**3  # rises with a bond's order, from about 1
         self.degrees = np.bincount(tails, minlength=numbers.size)
         self.bond_ends = np.cumsum(self.degrees)
         self.coordinations = self.sum_by_atom(self.strengths)
@@ -119,9 +120,14 @@ class Graph:
 
     @cached_property
     def leans(self) -> Floats:
-        """The sum of each atom's bond directions, short bonds counting most. A lone pair lies opposite."""
-        pulls = self.bonds.directions * (self.strengths / self.stretches**3)
-        return sums(self.bonds.first, pulls, len(self.atoms))
+        """The sum of each atom's bond directions, by their orders. A lone pair lies opposite."""
+        return sums(self.bonds.first, self.bonds.directions * self.orders, len(self.atoms))
+
+    @cached_property
+    def bearings(self) -> Floats:
+        """(2, pairs): how far the first atom leans towards the second, and the second towards the first."""
+        pairs = self.pairs
+        return dot(self.leans.take([pairs.first, pairs.second], 1), pairs.directions) * [[1], [-1]]
 
     @cached_property
     def angles(self) -> tuple[Integers, Integers, Floats]:

@@ -81,7 +81,7 @@ class _Placed:
         if self.terms.places is not None:
             amounts = amounts * _quadratic_spline(self.offsets)
         heights = np.bincount((slots + self.reach).ravel(), amounts.ravel(), self.graph.count * len(cells))
-        return cells, heights.reshape(self.graph.count, len(cells))
+        return cells, np.asarray(heights, float).reshape(self.graph.count, len(cells))
 
 
 def _quadratic_spline(offsets: Floats) -> Floats:

@@ -30,19 +30,23 @@ def _ordered(first: Integers, second: Integers, bits: int = TYPE_BITS) -> Intege
     return first << bits | second
 
 
-def _unordered(one: Integers, other: Integers, bits: int = TYPE_BITS) -> Integers:
+def _unordered(one: Integers, other: Integers, *, bits: int = TYPE_BITS) -> Integers:
     return _ordered(np.minimum(one, other), np.maximum(one, other), bits)
 
 
-def _damping(lengths: Floats) -> Floats:
-    return (2 / lengths) ** 3
-
-
-def atoms(graph: Graph) -> Terms:
-    """By type, over the summed radii of the neighbours, which tells CH3 from CH2 from CH."""
-    crowding = graph.sum_by_atom(graph.strengths * graph.radii[graph.bonds.second])
+def _by_type(graph: Graph, of_bonds: Floats) -> Terms:
     atom, shares, (kinds,) = graph.typed(graph.atoms)
-    return Terms(atom, kinds, shares, crowding[atom])
+    return Terms(atom, kinds, shares, graph.sum_by_atom(of_bonds)[atom])
+
+
+def neighbours(graph: Graph) -> Terms:
+    """Atoms by type, over the summed radii of their neighbours, which tells CH3 from CH2 from CH."""
+    return _by_type(graph, graph.strengths * graph.radii[graph.bonds.second])
+
+
+def valences(graph: Graph) -> Terms:
+    """Atoms by type, over the summed orders of their bonds."""
+    return _by_type(graph, graph.orders)
 
 
 def bonds(graph: Graph) -> Terms:
@@ -60,17 +64,23 @@ def distances(graph: Graph) -> Terms:
     """Every pair of atoms by its two types, over log distance."""
     pair, shares, types = graph.typed(graph.pairs.first, graph.pairs.second)
     lengths = graph.pairs.lengths[pair]
-    return Terms(graph.pairs.first[pair], _unordered(*types), shares * _damping(lengths), np.log(lengths))
+    return Terms(graph.pairs.first[pair], _unordered(*types), shares / lengths**2, np.log(lengths))
 
 
 def bearings(graph: Graph) -> Terms:
     """How far each atom leans towards each other one, by the two elements, over log distance."""
     pairs = graph.pairs
-    own, other = np.stack([pairs.first, pairs.second]), np.stack([pairs.second, pairs.first])
-    towards = dot(graph.leans.take(own, 1), pairs.directions) * [[1], [-1]]
+    own, other = np.append(pairs.first, pairs.second), np.append(pairs.second, pairs.first)
     kinds = _ordered(graph.elements[own], graph.elements[other])
-    amounts = towards * _damping(pairs.lengths)
-    return Terms(own.ravel(), kinds.ravel(), amounts.ravel(), np.tile(np.log(pairs.lengths), 2))
+    amounts = graph.bearings / pairs.lengths**2
+    return Terms(own, kinds, amounts.ravel(), np.tile(np.log(pairs.lengths), 2))
+
+
+def facings(graph: Graph) -> Terms:
+    """The product of a pair's two bearings, as between dipoles, by its elements, over log distance."""
+    pairs = graph.pairs
+    kinds = _unordered(graph.elements[pairs.first], graph.elements[pairs.second])
+    return Terms(pairs.first, kinds, graph.bearings.prod(0) / pairs.lengths**3, np.log(pairs.lengths))
 
 
 def angles(graph: Graph) -> Terms:
@@ -82,22 +92,27 @@ def angles(graph: Graph) -> Terms:
     return Terms(centres[angle], kinds, shares * strengths[angle], graph.bonds.cosines(one, other)[angle])
 
 
-def arms(graph: Graph) -> Terms:
-    """The log stretch of each arm of an angle, by the three elements, over the cosine."""
+def triples(graph: Graph) -> Terms:
+    """The number of angles, by all three types."""
     one, other, strengths = graph.angles
-    arm, opposite = np.append(one, other), np.append(other, one)
-    centres, ends = graph.bonds.first[arm], graph.elements[graph.bonds.second]
-    kinds = _ordered(_ordered(ends[arm], ends[opposite]), graph.elements[centres])
-    amounts = np.tile(strengths, 2) * np.log(graph.stretches)[arm]
-    return Terms(centres, kinds, amounts, np.tile(graph.bonds.cosines(one, other), 2))
+    centres, ends = graph.bonds.first[one], graph.bonds.second
+    angle, shares, (centre_types, *end_types) = graph.typed(centres, ends[one], ends[other])
+    return Terms(centres[angle], _ordered(_unordered(*end_types), centre_types), shares * strengths[angle])
 
 
 def torsions(graph: Graph) -> Terms:
     """By the four elements, over the cosine between the outer bonds, which a straight path has too."""
     before, axis, after, strengths = graph.torsions
     halves = _ordered(graph.elements[graph.bonds.first], graph.elements[graph.bonds.second])
-    kinds = _unordered(halves[before], halves[after], 2 * TYPE_BITS)
+    kinds = _unordered(halves[before], halves[after], bits=2 * TYPE_BITS)
     return Terms(graph.bonds.first[axis], kinds, strengths, graph.bonds.cosines(before, after))
+
+
+def bends(graph: Graph) -> Terms:
+    """Torsions again, each counted by the summed cosines of its two bond angles."""
+    before, axis, after, strengths = graph.torsions
+    cosines = graph.bonds.cosines(before, axis) - graph.bonds.cosines(after, axis)
+    return torsions(graph)._replace(amounts=strengths * cosines)
 
 
 def twists(graph: Graph) -> Terms:
@@ -119,7 +134,7 @@ def spans(graph: Graph) -> Terms:
 
 
 def polarity(graph: Graph) -> Terms:
-    """Dot products of each type's summed leans: the squared dipole is linear in them, for any electronegativities."""
+    """Dot products of the types' summed leans: a model's squared dipole is linear in them."""
     atom, shares, (types,) = graph.typed(graph.atoms)
     groups, group = np.unique(_ordered(atom // graph.size, types), return_inverse=True)
     molecules, types = np.divmod(groups, 1 << TYPE_BITS)
@@ -150,16 +165,19 @@ def shortest(graph: Graph) -> Terms:
 
 # A stored model's columns mean nothing under another table: a change here needs a new FORMAT_VERSION.
 BLOCKS = (
-    Block(atoms, 2, 3),
+    Block(neighbours, 1.5, 3),
+    Block(valences, 2, 5),
     Block(bonds, 1, 50),
-    Block(distances, 0.6, 4),
-    Block(bearings, 0.6, 3),
+    Block(distances, 2.5, 3),
+    Block(bearings, 2, 3),
+    Block(facings, 5, 3),
     Block(angles, 1, 4),
-    Block(arms, 5, 2),
-    Block(torsions, 0.3, 2),
-    Block(twists, 0.5, 2),
+    Block(triples, 0.6),
+    Block(torsions, 0.4, 2),
+    Block(bends, 0.4, 1),
+    Block(twists, 0.4, 2),
     Block(spans, 0.4, 2),
-    Block(polarity, 0.5),
-    Block(extent, 4),
-    Block(shortest, 3, 100),
+    Block(polarity, 0.4),
+    Block(extent, 3),
+    Block(shortest, 2, 100),
 )
