@@ -14,7 +14,7 @@ from onekernel.methods.hip.products import fit_products
 
 MAX_RANK = 64
 _AUTO_RANK = 16  # a ceiling: the priors shrink the products that a table does not need
-_SPREADS = (0.3, 0.1, 1.0, 0.3)  # one chain for each
+_SPREADS = (0.3, 0.1, 1.0)  # one chain for each
 _ROWS_FOR_ONE_CHAIN = 50_000  # from here the data outweigh the prior, and chains agree
 _EXACT = 1e-8  # a variance of the noise, in units of the table's own
 _FOLDS = 5
@@ -74,14 +74,14 @@ class _Fit:
 def _fit_rank_one(
     labels: Mapping[str, Labels], values: Floats, rho: Sequence[str], sigma: Sequence[str]
 ) -> _Fit:
-    from onekernel.methods.hip.rank_one import connected_parts, fit_rank_one  # SciPy is slow to import
+    # SciPy is slow to import, and predicting does without it.
+    from onekernel.methods.hip.rank_one import connected_parts, fit_rank_one, robust_spread
 
     (rho_group, i), (sigma_group, j) = Group.of(labels, rho), Group.of(labels, sigma)
     order = np.lexsort((values, i * len(sigma_group) + j))
     i, j, values = i[order], j[order], values[order]
     centre = float(np.median(values))
-    deviations = np.abs(values - centre)
-    scale = 1.5 * float(np.median(deviations[deviations > 0])) if deviations.any() else 0.0
+    scale = robust_spread(values - centre)
     values = (values - centre) / (scale or 1.0)
 
     lines, sigmas, weights, noise = fit_rank_one(rho_group, sigma_group, i, j, values)

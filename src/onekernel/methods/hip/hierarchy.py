@@ -26,6 +26,12 @@ def outer(vectors: Floats) -> Floats:
     return vectors[:, :, None] * vectors[:, None, :]
 
 
+def _covariance(moments: Floats) -> Floats:
+    """The mean of second moments, kept from being singular, as it is where offset is a multiple of rho."""
+    mean = moments.mean(axis=0)
+    return (mean + mean.T) / 2 + np.diag(1e-3 * mean.diagonal() + 1e-9)
+
+
 class Hierarchy:
     """The Gaussian posterior of one or two parameters for each label of a group.
 
@@ -60,7 +66,6 @@ class Hierarchy:
     def update(self, precision: Floats, pull: Floats) -> None:
         """One step of variational EM, given each label's log-likelihood `pull x - x precision x / 2`."""
         count, width = pull.shape
-        jitter = 1e-9 * np.eye(width)
         # With each label's own rest integrated out, the effects are a ridge regression.
         damping = inverse(np.eye(width) + np.einsum("gab,bc->gac", precision, self.rest_covariance))
         weight = np.einsum("gab,gbc->gac", damping, precision)
@@ -77,11 +82,10 @@ class Hierarchy:
         rest = misfit() @ self.rest_covariance
         self.mean = self.design @ self.effects + rest
         self.covariance = np.einsum("ab,gbc->gac", self.rest_covariance, damping)
-        self.rest_covariance = (outer(rest) + self.covariance).mean(axis=0) + jitter
-        self.rest_covariance = (self.rest_covariance + self.rest_covariance.T) / 2
+        self.rest_covariance = _covariance(outer(rest) + self.covariance)
         moments = outer(self.effects) + uncertainty
         for table in map(slice, self.bounds, self.bounds[1:]):
-            self.effect_covariance[table] = moments[table].mean(axis=0) + jitter
+            self.effect_covariance[table] = _covariance(moments[table])
 
     def _solve(self, weight: Floats, ridge: Floats, uncertainty: Floats, gradient: Floats) -> Floats:
         """A few steps of conjugate gradients, which keep the cost linear however many sub-labels there are."""

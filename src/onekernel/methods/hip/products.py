@@ -18,7 +18,8 @@ Factors = Sequence[NDArray[np.floating]]
 
 _BURN_IN = 80  # sweeps
 _THINNING = 10
-_DRAWS = 14  # of each chain
+_DRAWS = 12  # of each chain
+_STUCK = 2.0  # a chain that misfits by this factor more than the best sits in a poor local optimum
 _TAILS = np.array([2.0, 3.0, 4.0, 6.0, 10.0, 30.0])  # degrees of freedom that the noise may have
 _CHUNK = 1 << 17  # numbers worked on at a time
 
@@ -44,11 +45,13 @@ def fit_products(
 ) -> Products:
     """The mean of one chain for each prior spread of the factors. `weights` mark the likely outliers."""
     columns = [_Column(codes, column, size) for column, size in enumerate(sizes)]
-    draws = [
-        draw
+    chains = [
+        list(_chain(columns, codes, values, weights, rank, spread, np.random.default_rng(seed)))
         for seed, spread in enumerate(spreads)
-        for draw in _chain(columns, codes, values, weights, rank, spread, np.random.default_rng(seed))
     ]
+    last = (chain[-1] for chain in chains)
+    misfits = [np.median(np.abs(values - c - _sum_of_products(factors, codes))) for c, factors in last]
+    draws = [d for chain, m in zip(chains, misfits, strict=True) if m <= _STUCK * min(misfits) for d in chain]
     constants, factors = zip(*draws, strict=True)
     stacked = [np.hstack(column, dtype=np.float32) for column in zip(*factors, strict=True)]
     stacked[0] /= len(draws)
@@ -115,7 +118,7 @@ def _chain(
 ) -> Iterator[tuple[float, list[Floats]]]:
     """Draws of the constant and the factors. Each factor's last row is the mean of its column."""
     # Near 1, all but the first factor leave the model additive, from where interactions can grow.
-    factors = [random.normal(c > 0, 0.1, (column.size, rank)) for c, column in enumerate(columns)]
+    factors = [random.normal(c > 0, spread, (column.size, rank)) for c, column in enumerate(columns)]
     constant, precision, tail = 0.0, 4.0, 4.0
     for sweep in range(1, _BURN_IN + _THINNING * _DRAWS + 1):
         precisions, centred, means = np.append(precision * weights, 0.0), values - constant, []

@@ -10,10 +10,15 @@ from onekernel.methods.hip.hierarchy import Hierarchy, outer
 from onekernel.methods.hip.theil_sen import medians, theil_sen_rho
 
 TAIL = 4.0  # degrees of freedom of the Student-t noise
-MIN_NOISE = 1e-10  # a variance; far below it the normal equations lose their digits
+MIN_NOISE = 1e-12  # a variance; far below it the normal equations lose their digits
 TOL = 2e-3
 _MAX_ROUNDS = 1000
 _START_ROWS = 200_000
+
+
+def robust_spread(deviations: Floats) -> float:
+    """About the standard deviation, but deaf to outliers and to a majority of zeros."""
+    return 1.5 * float(np.median(np.abs(deviations[deviations != 0]))) if deviations.any() else 0.0
 
 
 def connected_parts(i: Integers, j: Integers) -> tuple[Integers, Integers]:
@@ -32,22 +37,14 @@ def fit_rank_one(
     Rows must be sorted by `i`.
     """
     counts = np.bincount(i)
-    offsets = medians(i, values, len(counts))
-    # Whole labels of sigma are kept or dropped, so that the overlaps survive.
-    kept = j % -(-len(values) // _START_ROWS) == 0
-    start = np.column_stack([offsets, theil_sen_rho(i[kept], j[kept], values[kept], offsets, counts)])
-    lines = Hierarchy(rho_group, start, np.array([1.0, 1.0]))
-    sigma = Hierarchy(sigma_group, np.zeros((len(sigma_group), 1)), np.array([1.0]))
-
+    lines, sigma, residuals, noise = _start(rho_group, sigma_group, i, j, values)
+    weights = (TAIL + 1) / (TAIL + residuals**2 / noise)
     table = sparse.csr_array((values, j, np.append(0, np.cumsum(counts))), (len(counts), len(sigma_group)))
 
     def weighted(entries: Floats) -> sparse.csr_array:
         table.data = entries
         return table
 
-    residuals = values - offsets[i]
-    noise = 0.5
-    weights = (TAIL + 1) / (TAIL + residuals**2 / noise)
     for _ in range(_MAX_ROUNDS):
         precision = weights / noise
         pull = precision * values
@@ -69,9 +66,29 @@ def fit_rank_one(
         v00, v01, v11 = (np.repeat(lines.covariance[:, a, b], counts) for a, b in ((0, 0), (0, 1), (1, 1)))
         previous, residuals = residuals, values - offset - rho * s
         squares = residuals**2 + v00 + s * (2 * v01 + s * v11) + s_variance * (rho**2 + v11)
-        noise = max(float(weights @ squares / weights.sum()), MIN_NOISE)
+        previous_noise, noise = noise, max(float(weights @ squares / weights.sum()), MIN_NOISE)
         weights = (TAIL + 1) / (TAIL + squares / noise)
         previous -= residuals
-        if previous @ previous / len(values) < TOL**2 * noise:
+        if previous @ previous / len(values) < TOL**2 * noise and noise > (1 - TOL) * previous_noise:
             break
     return lines, sigma, weights, noise
+
+
+def _start(
+    rho_group: Group, sigma_group: Group, i: Integers, j: Integers, values: Floats
+) -> tuple[Hierarchy, Hierarchy, Floats, float]:
+    """Posteriors, residuals and a generous noise, all from medians, which outliers cannot lead astray."""
+    offsets = medians(i, values, len(rho_group))
+    # Whole labels of sigma are kept or dropped, so that the overlaps survive.
+    kept = j % -(-len(values) // _START_ROWS) == 0
+    rho = theil_sen_rho(i[kept], j[kept], values[kept], offsets, np.bincount(i))
+    centred = values - offsets[i]
+    # It takes three measurements to tell an extreme label from an outlier.
+    sigma = np.where(np.bincount(j) >= 3, medians(j, centred / rho[i], len(sigma_group)), 0.0)
+    variance = max(robust_spread(centred) ** 2, MIN_NOISE)
+    return (
+        Hierarchy(rho_group, np.column_stack([offsets, rho]), 1 + np.array([offsets.var(), rho.var()])),
+        Hierarchy(sigma_group, sigma[:, None], np.array([variance + sigma.var()])),
+        centred - rho[i] * sigma[j],
+        variance / 2,
+    )
