@@ -44,6 +44,13 @@ def test_an_exact_table_is_recovered(rank, shape, offsets, mean_rho):
     assert error_on(test, labels, truth, truth, train, rank).max() < 1e-6 * truth.std()
 
 
+def test_extreme_labels_are_not_taken_for_outliers():
+    labels, _, _, train, test = product_table((15, 100))
+    random = np.random.default_rng(1)
+    truth = np.outer(random.normal(1, 0.3, 15), [*random.normal(size=98), 80, -500]).ravel()
+    assert error_on(test, labels, truth, truth, train, 1).max() < 1e-6 * truth.std()
+
+
 @pytest.mark.parametrize("rank", [1, "auto"])
 def test_gross_outliers_cost_little(rank):
     labels, _, values, train, test = product_table((20, 40), noise=0.2)

@@ -88,7 +88,7 @@ class Hierarchy:
             self.effect_covariance[table] = _covariance(moments[table])
 
     def _solve(self, weight: Floats, ridge: Floats, uncertainty: Floats, gradient: Floats) -> Floats:
-        """A few steps of conjugate gradients, which keep the cost linear however many sub-labels there are."""
+        """A few steps of conjugate gradients, whose cost is linear in the number of sub-labels."""
         if not self.tables:
             return times(uncertainty, gradient)
 

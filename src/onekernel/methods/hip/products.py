@@ -58,7 +58,7 @@ def fit_products(
     return Products(float(np.mean(constants)), stacked)
 
 
-def _multiply(factors: Factors, codes: Sequence[Integers], rows: slice) -> Floats:
+def _multiply(factors: Factors, codes: Sequence[Integers], rows: slice) -> np.ndarray:
     product = factors[0].take(codes[0][rows], axis=0)
     for factor, column in zip(factors[1:], codes[1:], strict=True):
         product *= factor.take(column[rows], axis=0)
@@ -139,7 +139,7 @@ def _chain(
             yield constant, [np.vstack(pair) for pair in zip(factors, means, strict=True)]
 
 
-def _draw_gaussian(precision: Floats, pull: Floats, random: np.random.Generator) -> Floats:
+def _draw_gaussian(precision: Floats, pull: Floats, random: np.random.Generator) -> np.ndarray:
     noise = np.linalg.cholesky(precision) @ random.standard_normal((*pull.shape, 1))
     return np.linalg.solve(precision, pull[..., None] + noise)[..., 0]
 

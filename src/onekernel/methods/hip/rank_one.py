@@ -9,9 +9,9 @@ from onekernel.methods.hip.groups import Group
 from onekernel.methods.hip.hierarchy import Hierarchy, outer
 from onekernel.methods.hip.theil_sen import medians, theil_sen_rho
 
-TAIL = 4.0  # degrees of freedom of the Student-t noise
-MIN_NOISE = 1e-12  # a variance; far below it the normal equations lose their digits
-TOL = 2e-3
+_TAIL = 5.0  # degrees of freedom of the Student-t noise
+_MIN_NOISE = 1e-12  # a variance; far below it the normal equations lose their digits
+_TOLERANCE = 2e-3  # of a round's change, relative to the noise
 _MAX_ROUNDS = 1000
 _START_ROWS = 200_000
 
@@ -38,7 +38,7 @@ def fit_rank_one(
     """
     counts = np.bincount(i)
     lines, sigma, residuals, noise = _start(rho_group, sigma_group, i, j, values)
-    weights = (TAIL + 1) / (TAIL + residuals**2 / noise)
+    weights = (_TAIL + 1) / (_TAIL + residuals**2 / noise)
     table = sparse.csr_array((values, j, np.append(0, np.cumsum(counts))), (len(counts), len(sigma_group)))
 
     def weighted(entries: Floats) -> sparse.csr_array:
@@ -66,10 +66,13 @@ def fit_rank_one(
         v00, v01, v11 = (np.repeat(lines.covariance[:, a, b], counts) for a, b in ((0, 0), (0, 1), (1, 1)))
         previous, residuals = residuals, values - offset - rho * s
         squares = residuals**2 + v00 + s * (2 * v01 + s * v11) + s_variance * (rho**2 + v11)
-        previous_noise, noise = noise, max(float(weights @ squares / weights.sum()), MIN_NOISE)
-        weights = (TAIL + 1) / (TAIL + squares / noise)
+        previous_noise, noise = noise, max(float(weights @ squares / weights.sum()), _MIN_NOISE)
+        weights = (_TAIL + 1) / (_TAIL + squares / noise)
         previous -= residuals
-        if previous @ previous / len(values) < TOL**2 * noise and noise > (1 - TOL) * previous_noise:
+        if (
+            previous @ previous / len(values) < _TOLERANCE**2 * noise
+            and noise > (1 - _TOLERANCE) * previous_noise
+        ):
             break
     return lines, sigma, weights, noise
 
@@ -85,7 +88,7 @@ def _start(
     centred = values - offsets[i]
     # It takes three measurements to tell an extreme label from an outlier.
     sigma = np.where(np.bincount(j) >= 3, medians(j, centred / rho[i], len(sigma_group)), 0.0)
-    variance = max(robust_spread(centred) ** 2, MIN_NOISE)
+    variance = max(robust_spread(centred) ** 2, _MIN_NOISE)
     return (
         Hierarchy(rho_group, np.column_stack([offsets, rho]), 1 + np.array([offsets.var(), rho.var()])),
         Hierarchy(sigma_group, sigma[:, None], np.array([variance + sigma.var()])),
