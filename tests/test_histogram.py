@@ -177,7 +177,7 @@ def hydrogen_moving(atoms, start, end):
 @pytest.mark.parametrize(
     "path",
     [
-        hydrogen_moving(molecule("CH3O"), (1, 0, 1.2), (1, 0, 3.5)),
+        hydrogen_moving(Atoms("OH", [(0, 0, 0), (0, 0, 1)]), (0.9, 0, 0), (1.8, 0, 0)),
         hydrogen_moving(Atoms("HCC", [(0, 0.5, -0.9), (0, 0, 0), (0, 0, 1.2)]), (-1, 0, 2.2), (1, 0, 2.2)),
         hydrogen_moving(iron_complex(), (-0.9, -0.9, -0.9), (-1.5, -1.5, -1.5)),
     ],
