@@ -1,0 +1,114 @@
+"""Refuses coordinates that are no molecule's: coincident atoms, the wrong unit, a 2D drawing."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onekernel.data.dataset import Flags, Floats, Integers, Molecules
+from onekernel.data.elements import BOHR_IN_ANGSTROM, SYMBOLS
+from onekernel.data.threads import thread_map
+from onekernel.errors import InputError
+from onekernel.inputs.columns import Where, refuse_rows
+
+LENGTH_UNITS = {"angstrom": 1.0, "bohr": BOHR_IN_ANGSTROM}
+MIN_DISTANCE = 0.25  # angstrom
+MAX_COORDINATE = 1e6
+
+# Rough bond radii in angstrom: telling a factor of 1.89 needs no better. Noble gases have contact radii.
+_RADII = np.repeat([0.35, 0.7, 1.1, 1.3, 1.5, 1.7], [2, 8, 8, 18, 18, len(SYMBOLS) - 54])
+for _radius, _symbols in {
+    0.33: "H",
+    0.62: "O F",
+    0.75: "C",
+    0.9: "B Be",
+    1.0: "S Cl",
+    1.5: "He Li Ne Mg",
+    1.9: "Na Ar Ca Kr Sr",
+    2.2: "K Rb Xe Cs Ba Rn",
+}.items():
+    _RADII[[SYMBOLS.index(symbol) for symbol in _symbols.split()]] = _radius
+
+# Bounds on every atom's shortest bond, over the sum of the radii. Real ones lie from 0.78 to 1.25.
+_STRETCHED = (1.42, 2.4)
+_SHRUNK = 0.66
+_BONDED = 1.2
+_SCAN_ATOMS = 4  # molecules this small are often stretched on purpose
+
+
+def _is_drawing(numbers: NDArray[np.uint8], distances: Floats, ratios: Floats) -> Flags:
+    """Which of these flat molecules could not be flat, or have the one bond length of a sketch."""
+    light = (numbers == 1) | ((numbers >= 6) & (numbers <= 9)) | (numbers == 17)
+    neighbours = ((ratios < _BONDED) & light[:, None, :]).sum(axis=2)
+    flat_tetrahedron = ((numbers == 6) & (neighbours >= 4)).any(axis=1)
+
+    nearest = distances.min(axis=2)
+    one_length = np.ptp(nearest, axis=1) < 3e-4
+    bonded = distances < nearest[:, :, None] + 3e-4
+    kinds = numbers[:, :, None].astype(int) + numbers[:, None, :]
+    unlike_bonds = np.where(bonded, kinds, 0).max(axis=(1, 2)) > np.where(bonded, kinds, 999).min(axis=(1, 2))
+    usual_sketch = (abs(nearest[:, 0] - 1.5) < 3e-4) & (numbers == 6).any(axis=1)  # RDKit's bond length
+    size = numbers.shape[1]
+    return flat_tetrahedron | (one_length & ((unlike_bonds & (size > 3)) | (usual_sketch & (size > 2))))
+
+
+def _squared_distances(positions: Floats) -> Floats:
+    centred = positions - positions[:, :1]
+    norms = np.einsum("mak,mak->ma", centred, centred)
+    squares = (-2 * centred) @ centred.transpose(0, 2, 1).copy()
+    squares += norms[:, :, None]
+    squares += norms[:, None, :]
+    np.einsum("maa->ma", squares)[:] = np.inf
+    return np.maximum(squares, 0, out=squares)
+
+
+def _measure(batch: tuple[Integers, NDArray[np.uint8], Floats]) -> tuple[Integers, Floats]:
+    """The shortest distance, the range of the atoms' shortest bonds, and whether each is a drawing."""
+    rows, numbers, positions = batch
+    distances = np.sqrt(_squared_distances(positions))
+    radii = _RADII[numbers]
+    ratios = distances / (radii[:, :, None] + radii[:, None, :])
+    shortest = ratios.min(axis=1)
+    drawing = (np.ptp(positions, axis=1) < 1e-4).any(axis=1) & (numbers.shape[1] > 2)
+    if drawing.any():
+        drawing[drawing] = _is_drawing(numbers[drawing], distances[drawing], ratios[drawing])
+    return rows, np.array([distances.min(axis=(1, 2)), shortest.min(axis=1), shortest.max(axis=1), drawing])
+
+
+def _unless_scanned(suspects: Flags, molecules: Molecules) -> Flags:
+    """Clears the small molecules that also occur with other bond lengths."""
+    kind = (
+        np.add.reduceat(molecules.numbers, molecules.starts, dtype=int) * (_SCAN_ATOMS + 1) + molecules.sizes
+    )
+    small = molecules.sizes <= _SCAN_ATOMS
+    return suspects & ~(small & np.isin(kind, kind[small & ~suspects]))
+
+
+def _coincident(molecule: Molecules) -> str:
+    squares = _squared_distances(molecule.positions[None])[0]
+    first, second = sorted(np.unravel_index(squares.argmin(), squares.shape))
+    return f"atoms {first + 1} and {second + 1} coincide: they are {squares.min() ** 0.5:.3f} angstrom apart."
+
+
+def checked_geometry(molecules: Molecules, where: Where, length_unit: str = "angstrom") -> Molecules:
+    """The molecules in angstrom."""
+    if length_unit not in LENGTH_UNITS:
+        raise InputError(f"The length unit must be angstrom or bohr, not '{length_unit}'.")
+    wild = np.logical_or.reduceat(~(abs(molecules.positions) < MAX_COORDINATE).ravel(), 3 * molecules.starts)
+    refuse_rows(wild, where, lambda _: f"a coordinate is NaN, infinite or beyond {MAX_COORDINATE:,.0f}.")
+    molecules = replace(molecules, positions=molecules.positions * LENGTH_UNITS[length_unit])
+
+    measures = np.empty((4, len(molecules)))
+    for rows, measured in thread_map(_measure, molecules.batches()):
+        measures[:, rows] = measured
+    closest, low, high, drawing = measures
+
+    refuse_rows(closest < MIN_DISTANCE, where, lambda row: _coincident(molecules.take(slice(row, row + 1))))
+    if length_unit == "bohr":
+        suspects, fault, unit = high < _SHRUNK, "short for bohr", "angstrom"
+    else:
+        suspects, fault, unit = (low > _STRETCHED[0]) & (high < _STRETCHED[1]), "long for angstrom", "bohr"
+    cause = f"every bond is too {fault}. If the unit is {unit}, say so in data.length_unit or --length-unit."
+    refuse_rows(_unless_scanned(suspects, molecules), where, lambda _: cause)
+    refuse_rows(drawing > 0, where, lambda _: "this is a 2D drawing. The descriptors need a 3D geometry.")
+    return molecules

@@ -1,0 +1,128 @@
+"""Finds the table among rows of cells: below titles and comments, around blank rows, under its header."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median_low
+
+from onekernel.data.csv_text import unguard
+from onekernel.errors import InputError
+from onekernel.inputs.numbers import GAP_MARKS, is_number
+
+Row = tuple[int, list[str]]  # the line that a row ends on, and its cells
+
+SAMPLE_ROWS = 60
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
+
+
+def filled(cells: list[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def is_comment(cells: list[str]) -> bool:
+    """`# a remark` or `#remark`, but not a row whose id is `#1`."""
+    first = cells[0].strip()
+    return first.startswith("#") and (first.partition(" ")[0].strip("#") == "" or filled(cells) == 1)
+
+
+def has_number(cells: list[str]) -> bool:
+    return any(map(is_number, cells))
+
+
+def _is_header(cells: list[str], below: list[str]) -> bool:
+    names = [cell.strip().lower() for cell in cells]
+    if "id" in names or not has_number(cells):
+        return True
+    # Columns may be numbered, as features often are, but they are not named -417.031.
+    return all(name.isdecimal() or not is_number(name) for name in names) and any(
+        name not in GAP_MARKS and not is_number(name) and is_number(cell)
+        for name, cell in zip(names, below, strict=False)
+    )
+
+
+def find_header(sample: list[Row]) -> Row | None:
+    """The first row that is as full as most, if it holds names; or else a comment above it that does."""
+    rows = [row for row in sample if not is_comment(row[1])]
+    if not rows:
+        return None
+    usual = median_low(filled(cells) for _, cells in rows[len(rows) // 2 :])
+    for index, (line, cells) in enumerate(rows):
+        below = rows[min(index + 1, len(rows) - 1)][1]
+        # pandas and R leave the first column unnamed, and R may leave out its cell too.
+        if filled(cells) == usual - 1 > 1 and len(cells) == len(below) - 1 and not has_number(cells):
+            if not has_number(below) or below[0].strip() != "1":
+                continue
+            cells = ["", *cells]
+        if filled(cells) + (not cells[0].strip()) < usual:
+            continue
+        if _is_header(cells, below):
+            return line, cells
+        for comment_line, comment in reversed([row for row in sample if row[0] < line][-1:]):
+            names = [comment[0].lstrip("# "), *comment[1:]]
+            names = names[1:] if len(names) > len(cells) and not names[0] else names
+            if is_comment(comment) and len(names) == len(cells) and not has_number(names):
+                return comment_line, names
+        break
+    return None
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    header_line: int  # 0 if there is none
+    header: list[str]  # empty for a column with no name
+    ragged: bool  # whether rows may omit the empty cells at their ends
+
+    @classmethod
+    def of(cls, name: str, sample: list[Row], columns: Sequence[str] | None, ragged: bool) -> "Layout":
+        rows = [row for row in sample if not is_comment(row[1])]
+        if not rows:
+            raise InputError(f"{name} is empty.")
+        if columns is not None:
+            line, cells = 0, list(columns)
+        elif header := find_header(sample):
+            line, cells = header[0], [unguard(cell.strip()) for cell in header[1]]
+        else:
+            line, cells = next((row for row in rows if has_number(row[1])), rows[0])
+            raise InputError(
+                f"{name}, line {line}: this row holds values, and no header above it names all its columns. "
+                "Add one, or name them in data.columns (--columns)."
+            )
+        for column, count in Counter(filter(None, cells)).items():
+            if count > 1:
+                raise InputError(f"{name}, line {line or 1}: {count} columns are named '{column}'.")
+        return cls(name, line, cells, ragged)
+
+    def is_plain(self, first_cell: str) -> bool:
+        """Whether a row that starts like this is sure to be data."""
+        text = first_cell.strip()
+        return not (text[:1] in "#\ufeff" or text == self.header[0] or _TOTAL.fullmatch(text))
+
+    def body(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """The rows of data, each as wide as the header."""
+        width = len(self.header)
+        named = max((index + 1 for index, name in enumerate(self.header) if name), default=0)
+        total = None
+        for line, cells in rows:
+            if line <= self.header_line:
+                continue
+            total_here = None
+            if not self.is_plain(cells[0]):
+                # Files that were joined end to end repeat the header.
+                if is_comment(cells) or [cell.strip("\ufeff \t") for cell in cells] == self.header:
+                    continue
+                total_here = _TOTAL.fullmatch(cells[0].strip())
+            total = total_here and (line, total_here[0])
+            if len(cells) != width:
+                if (len(cells) < named and not self.ragged) or filled(cells[width:]):
+                    origin = f"the header on line {self.header_line}" if self.header_line else "data.columns"
+                    raise InputError(
+                        f"{self.name}, line {line}: the row has {len(cells)} cells, but {origin} has {named}."
+                    )
+                cells = (cells + [""] * width)[:width]
+            yield line, cells
+        if total:
+            raise InputError(
+                f"{self.name}, line {total[0]}: '{total[1]}' sums up the table. Delete this row."
+            )

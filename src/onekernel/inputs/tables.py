@@ -1,0 +1,200 @@
+"""Tables: CSV, TSV, whitespace-separated text and xlsx.
+
+pyarrow parses a plain file as it stands. Any other is first rewritten as one, row by row.
+"""
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from onekernel.data import arrow
+from onekernel.data.csv_text import unguard
+from onekernel.data.dataset import Floats, Labels, Texts
+from onekernel.data.threads import thread_count
+from onekernel.errors import InputError
+from onekernel.inputs.columns import Column, Table
+from onekernel.inputs.files import Expansion, name_parts, text_lines, utf8
+from onekernel.inputs.layout import SAMPLE_ROWS, Layout, Row, find_header, has_number, is_comment
+from onekernel.inputs.numbers import has_decimal_comma, mark_faults, parse_numbers
+
+log = logging.getLogger("onekernel")
+
+MAX_COLUMNS = 100_000
+_WHITESPACE = " "
+_DELIMITERS = ("\t", ";", ",", "|", _WHITESPACE)  # the earlier wins where two fit as well
+_SAMPLE_CELLS = 12  # of each row, to judge a delimiter by
+_PLAIN_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
+
+
+@dataclass(frozen=True)
+class _ArrowColumn(Column):
+    cells: pa.ChunkedArray
+    decimal_comma: bool
+
+    def texts(self) -> Texts:
+        return _texts(self.cells)
+
+    def labels(self) -> Labels:
+        return _labels(self.cells)
+
+    def numbers(self) -> Floats:
+        if not self.decimal_comma:
+            with suppress(pa.ArrowInvalid):
+                pc.cast(self.cells[:100], pa.float64())  # a failing cast is slow, so try a few first
+                return mark_faults(arrow.to_numpy(pc.cast(self.cells, pa.float64())))
+        # Python reads each distinct cell that pyarrow cannot, and a few that it can, for their decimal mark.
+        cells = pc.utf8_trim_whitespace(self.cells).combine_chunks()
+        plain = pc.match_substring_regex(
+            cells, _PLAIN_NUMBER.replace(r"\.", "," if self.decimal_comma else r"\.")
+        )
+        is_plain = arrow.to_numpy(pc.cast(plain, pa.uint8())).view(bool)
+        usual, others = cells.filter(plain), _labels(pa.chunked_array([cells.filter(pc.invert(plain))]))
+        parsed = parse_numbers([*others.levels, *usual[:SAMPLE_ROWS].to_pylist()], self.decimal_comma)
+        values = np.empty(len(cells))
+        values[~is_plain] = parsed[others.codes]
+        values[is_plain] = mark_faults(
+            arrow.to_numpy(pc.cast(pc.replace_substring(usual, ",", "."), pa.float64()))
+        )
+        if not np.array_equal(parsed[len(others.levels) :], values[is_plain][:SAMPLE_ROWS]):
+            return parse_numbers(self.texts(), self.decimal_comma)  # the column has a decimal mark of its own
+        return values
+
+
+def _texts(cells: pa.Array | pa.ChunkedArray) -> Texts:
+    return np.array([unguard(text.strip()) for text in cells.to_pylist()], object)
+
+
+def _labels(cells: pa.ChunkedArray) -> Labels:
+    encoded = pc.dictionary_encode(cells.combine_chunks())
+    return Labels.of(_texts(encoded.dictionary)).take(arrow.to_numpy(encoded.indices))
+
+
+def _text_rows(name: str, data: bytes, delimiter: str) -> Iterator[Row]:
+    """The rows that are not blank."""
+    lines: Iterator[str] = text_lines(data, newline="")
+    if delimiter == _WHITESPACE:
+        lines = (" ".join(line.split()) + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 0
+    try:
+        for cells in reader:
+            line = reader.line_num
+            if "".join(cells).strip().strip("\x1a"):
+                yield line, cells
+    except csv.Error as error:
+        cause = "a quotation mark is unclosed or out of place, or a cell is too long"
+        raise InputError(f"{name}, line {line + 1}: {cause} ({error}).") from error
+
+
+def _delimiter(name: str, data: bytes, columns: Sequence[str] | None) -> str:
+    """The delimiter that makes the most plausible table of the first rows."""
+    if declared := re.match(rb'"?sep=([\t;,|])', data):
+        return declared[1].decode()
+
+    def fit(delimiter: str) -> tuple[object, ...]:
+        sample: list[Row] = []
+        with suppress(InputError):
+            sample.extend(islice(_text_rows(name, data, delimiter), SAMPLE_ROWS))
+        rows = [cells for _, cells in sample if not is_comment(cells)]
+        if not rows:
+            return ()
+        header = columns or (find_header(sample) or (0, []))[1]
+        width = len(header or rows[-1])
+        share = sum(len(cells) == width for cells in rows) / len(rows)
+        numeric = any(has_number(cells[:_SAMPLE_CELLS] + cells[-_SAMPLE_CELLS:]) for cells in rows)
+        splits = width > 1 and (delimiter != _WHITESPACE or numeric or share == 1)
+        return numeric, bool(header) and share > 0, splits, share
+
+    head = data[: 1 << 16]
+    return max((d for d in _DELIMITERS if d in ";," or d.encode() in head), key=fit)
+
+
+def _parse(data: bytes | memoryview, delimiter: str, width: int, longest: int) -> pa.Table:
+    names = list(map(str, range(width)))
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(
+            column_names=names, use_threads=thread_count() > 1, block_size=max(1 << 22, 4 * longest)
+        ),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+
+
+def _parse_plain(data: bytes, delimiter: str, layout: Layout) -> pa.Table | None:
+    """The cells, if every line below the header is one row of data."""
+    quoted = b'"' in data
+    if delimiter == _WHITESPACE or (quoted and (b'\n "' in data or f'{delimiter} "'.encode() in data)):
+        return None
+    start = sum(len(line.encode()) for line in islice(text_lines(data, newline=""), layout.header_line))
+    try:
+        cells = _parse(memoryview(data)[start:], delimiter, len(layout.header), 32 * len(layout.header))
+    except pa.ArrowInvalid:
+        return None
+    if quoted and any(
+        pc.any(pc.match_substring_regex(column, r'[\r\n"]')).as_py() for column in cells.columns
+    ):
+        return None
+    if quoted and data.count(b'"', start) % 2:
+        return None
+    return cells if cells.num_rows and all(map(layout.is_plain, pc.unique(cells[0]).to_pylist())) else None
+
+
+def _parse_rows(rows: Iterator[Row], layout: Layout) -> pa.Table:
+    with io.TextIOWrapper(plain := io.BytesIO(), "utf-8", newline="") as text:
+        writer = csv.writer(text)
+        longest = max((writer.writerow(cells) for _, cells in layout.body(rows)), default=0)
+        if not longest:
+            raise InputError(f"{layout.name} has no rows below its header.")
+        text.flush()
+        return _parse(plain.getvalue(), ",", len(layout.header), longest)
+
+
+def read_table(path: Path, columns: Sequence[str] | None = None) -> Table:
+    name, data, delimiter = str(path), Expansion().read(path), None
+    rows: Callable[[], Iterator[Row]]
+    if name_parts(name)[1] in (".xlsx", ".xlsm"):
+        from onekernel.inputs.xlsx import sheet_rows
+
+        rows = partial(sheet_rows, name, data)
+    elif name_parts(name)[1] in (".xls", ".ods", ".numbers", ".parquet"):
+        raise InputError(f"{name} is in a format that cannot be read. Save it as xlsx or CSV.")
+    else:
+        data = utf8(name, data)
+        delimiter = _delimiter(name, data, columns)
+        rows = partial(_text_rows, name, data, delimiter)
+
+    sample = list(islice(rows(), SAMPLE_ROWS))
+    layout = Layout.of(name, sample, columns, ragged=delimiter is None)
+    if len(layout.header) > MAX_COLUMNS:
+        raise InputError(f"{name} has {len(layout.header):,} columns, and the limit is {MAX_COLUMNS:,}.")
+    if any(line < layout.header_line and not is_comment(cells) for line, cells in sample):
+        log.info("%s: took line %d as the header, and what is above it as a title.", name, layout.header_line)
+    cells = _parse_plain(data, delimiter, layout) if delimiter else None
+    if cells is None:
+        cells = _parse_rows(rows(), layout)
+
+    def where(row: int) -> str:
+        return f"{name}, line {next(islice(layout.body(rows()), row, None))[0]}"
+
+    comma = delimiter != "," and any("," in c and has_decimal_comma(c) for _, row in sample for c in row)
+    found: dict[str, Column] = {}
+    for index, (title, column) in enumerate(zip(layout.header, cells.columns, strict=True), 1):
+        if title or pc.max(pc.binary_length(pc.utf8_trim_whitespace(column))).as_py():
+            found[title or f"column {index}"] = _ArrowColumn(where, column, comma)
+    unnamed = frozenset(found) - set(layout.header)
+    if unnamed:
+        log.info("%s: left out what has no name in the header: %s.", name, ", ".join(sorted(unnamed)))
+    return Table(name, cells.num_rows, where, found, bookkeeping=unnamed)
