@@ -47,6 +47,16 @@ INLINE Vector least(Vector a, Vector b) { return INTRINSIC(min)(a, b); }
 INLINE Vector most(Vector a, Vector b) { return INTRINSIC(max)(a, b); }
 INLINE Vector magnitude(Vector x) { return (Vector)((Bits)x & INT64_MAX); }
 
+#ifdef __AVX512F__
+/* On Zen 5, minima and sums queue for the same two units. Non-negative doubles order as integers do, and
+ * a sum is a fused multiplication by one, so both can move to the units that would stand idle. */
+INLINE Vector least_non_negative(Vector a, Vector b) { return (Vector)_mm512_min_epi64((__m512i)a, (__m512i)b); }
+INLINE Vector add_elsewhere(Vector a, Vector b) { return _mm512_fmadd_pd(a, splat(1), b); }
+#else
+INLINE Vector least_non_negative(Vector a, Vector b) { return least(a, b); }
+INLINE Vector add_elsewhere(Vector a, Vector b) { return a + b; }
+#endif
+
 /* exp(-x) for x >= 0, as 2^k exp(r) with |r| <= ln(2) / 2. Gives 0 below 1e-304, where subnormals begin. */
 INLINE Vector decay(Vector x) {
     static const double taylor[] = {1. / 6227020800, 1. / 479001600, 1. / 39916800, 1. / 3628800, 1. / 362880,
@@ -151,7 +161,8 @@ INLINE int panel_distances(int by_minimum, const Segment *segments, int64_t coun
                 for (int64_t k = s->length; k > 0; k--, a += s->a_step, b += s->b_step)
                     UNROLL for (int w = 0; w < WIDE; w++) UNROLL for (int t = 0; t < TALL; t++) {
                         Vector x = load(a + t * LANES), y = splat(b[w]);
-                        total[w][t] += by_minimum ? least(x, y) : magnitude(x - y);
+                        total[w][t] = by_minimum ? least_non_negative(x, y) + total[w][t]
+                                                 : add_elsewhere(magnitude(x - y), total[w][t]);
                     }
             }
             UNROLL for (int w = 0; w < WIDE; w++) UNROLL for (int t = 0; t < TALL; t++) {

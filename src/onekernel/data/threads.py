@@ -1,10 +1,11 @@
 """The threads of one process, for work that releases the interpreter lock."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _chosen: int | None = None
+_this_thread = threading.local()
 
 
 def usable_cores() -> set[int]:
@@ -36,23 +38,27 @@ def use_threads(count: int) -> None:
 
 
 @cache
-def _loaded_blas() -> ThreadpoolController:
+def loaded_blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
 def single_threaded_blas() -> AbstractContextManager[object]:
-    return _loaded_blas().limit(limits=1)
+    return loaded_blas().limit(limits=1)
 
 
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on this process's threads, in order, holding only a few results at a time."""
-    threads = thread_count()
-    items = iter(items)
-    first = list(islice(items, 4 * threads))
-    if threads == 1 or len(first) == 1:
-        yield from map(function, chain(first, items))
+    """`map` on this process's threads, in order, holding only a few results at a time. It does not nest."""
+    if getattr(_this_thread, "is_worker", False):
+        yield from map(function, items)
         return
-    with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:
+    threads, items = thread_count(), iter(items)
+    first = list(islice(items, 4 * threads))
+    if threads == 1 or len(first) <= 1:
+        with single_threaded_blas():
+            yield from map(function, chain(first, items))
+        return
+    mark = partial(setattr, _this_thread, "is_worker", True)
+    with single_threaded_blas(), ThreadPoolExecutor(threads, initializer=mark) as pool:
         pending = [pool.submit(function, item) for item in first]
         while pending:
             result = pending.pop(0).result()

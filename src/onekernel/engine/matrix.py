@@ -135,15 +135,18 @@ class Backend(ABC):
 
     def lauum(self, a: View) -> None:
         """A = A^T A."""
-        self._call("lauum", "L", a.height, a, c_int())
+        self._lapack("lauum", "L", a.height, a)
+
+    def _triangular(self, name: str, side: str, op: str, alpha: float, a: View, b: View) -> None:
+        self._call(name, side, "L", op, "N", b.height, b.width, alpha, a, b)
 
     def trsm(self, side: str, op: str, alpha: float, a: View, b: View) -> None:
         """B = alpha op(A)^-1 B on side "L", or alpha B op(A)^-1 on side "R"."""
-        self._call("trsm", side, "L", op, "N", b.height, b.width, alpha, a, b)
+        self._triangular("trsm", side, op, alpha, a, b)
 
     def trmm(self, side: str, op: str, alpha: float, a: View, b: View) -> None:
         """B = alpha op(A) B on side "L", or alpha B op(A) on side "R"."""
-        self._call("trmm", side, "L", op, "N", b.height, b.width, alpha, a, b)
+        self._triangular("trmm", side, op, alpha, a, b)
 
     def syrk(self, op: str, alpha: float, a: View, c: View) -> None:
         """C += alpha op(A) op(A)^T."""
