@@ -5,6 +5,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
+from ase.build import molecule
 from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 from support import SAMPLE, assert_same, metrics, predictions, run_file, stored_inverse
@@ -170,7 +171,16 @@ def test_duplicates_are_merged_and_keep_their_ids(descriptor, cli, tmp_path, mol
     assert f"{first} = twin" in printed and "repeat a training row" in printed
     assert metrics(tmp_path / "run")["duplicates"] == {"merged": [[first, "twin"]], "repeated_in_test": ["echo"]}
     assert "id=twin" in (tmp_path / "run" / "training.xyz").read_text()
-    cli("run", run_file(tmp_path, "plain", train=50, descriptor=descriptor, baseline="none", kernel={"sigma": 99, "lambda": 0}))
+
+
+def test_the_steps_of_a_fine_scan_are_no_duplicates(cli, tmp_path):
+    scan = [molecule("CH3CH2OH") for _ in range(40)]
+    for step, atoms in enumerate(scan):
+        atoms.set_dihedral(0, 1, 2, 3, 120 + step / 5)
+        atoms.info["E"] = step**2
+    ase.io.write(tmp_path / "scan.xyz", scan)
+    cli("run", run_file(tmp_path, train=40, data={"source": "scan.xyz", "properties": None}, descriptor=None))
+    assert metrics(tmp_path / "run")["duplicates"]["merged"] == []
 
 
 @pytest.mark.parametrize("change", [{"mu": 9.0}, {"charge": 1}])

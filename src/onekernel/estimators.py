@@ -16,7 +16,7 @@ from onekernel.engine.train import IllConditioned, Targets, Trainer, explained
 from onekernel.engine.world import World
 from onekernel.errors import InputError
 from onekernel.frontend import tuning
-from onekernel.frontend.duplicates import EXACT_TOLERANCE, group_duplicates
+from onekernel.frontend.duplicates import group_duplicates
 from onekernel.frontend.sample import draw, sample_size
 from onekernel.inputs.sources import from_frame
 from onekernel.methods.descriptors.compact import CompactRows
@@ -49,7 +49,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         kernel = checked_kernel(self.kernel, sigma, ridge or 0.0)
         descriptor = Features.fit(_rows(features))
         descriptors = CompactRows.describe(descriptor, _rows(features), kernel.norm)
-        groups, _ = group_duplicates(descriptors, kernel.norm, EXACT_TOLERANCE)
+        groups, _ = group_duplicates(descriptors, kernel.norm)
         leaders = np.unique(groups, return_index=True)[1]
         descriptors = descriptors.subset(leaders)
         self.intercept_ = values.mean(axis=0)

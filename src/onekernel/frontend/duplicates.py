@@ -2,24 +2,36 @@
 
 import numpy as np
 
-from onekernel.data.dataset import Dataset, Floats, Integers
+from onekernel.data.dataset import Dataset, Flags, Floats, Integers, Molecules
 from onekernel.data.threads import spans, thread_map
 from onekernel.errors import InputError, some
 from onekernel.methods.baselines import Elements
 from onekernel.methods.descriptors.compact import CompactRows
 
-# Distances that count as none, as a share of the median descriptor's norm. The first takes in rotated
-# copies with coordinates rounded to four decimals; labels and features must agree up to rounding.
-GEOMETRY_TOLERANCE = {1: 2e-5, 2: 1e-4}
+# Duplicate molecules have the same interatomic distances, to this many angstrom.
+SAME_LENGTH = 1e-3
+# How far apart their descriptors may lie, as a share of the median descriptor's norm: enough for coordinates
+# rounded to four decimals. Labels and features must agree up to rounding.
+TOLERANCES = {"cm": 2e-5, "bob": 2e-5, "histogram": 5e-4}
 EXACT_TOLERANCE = 1e-12
 # Duplicates differ materially past this share of the spread that element counts leave in a property.
 MATERIAL = 0.05
 
 
-def group_duplicates(descriptors: CompactRows, norm: int, tolerance: float) -> tuple[Integers, float]:
+def _same_shape(molecules: Molecules) -> Flags:
+    """Which of these molecules have the first one's interatomic distances. Close conformers do not."""
+    from scipy.spatial.distance import pdist
+
+    lengths = [np.sort(pdist(atoms)) for atoms in np.split(molecules.positions, molecules.starts[1:])]
+    return np.array([len(own) == len(lengths[0]) and (abs(own - lengths[0]) <= SAME_LENGTH).all() for own in lengths])
+
+
+def group_duplicates(
+    descriptors: CompactRows, norm: int, tolerance: float = EXACT_TOLERANCE, molecules: Molecules | None = None
+) -> tuple[Integers, float]:
     """A group for each row, numbered as they first appear, and the distance that counts as none.
 
-    A row joins the first earlier row that leads a group and lies within that distance.
+    A row joins the first earlier row that leads a group and is its duplicate.
     """
     from scipy.spatial import KDTree
 
@@ -43,7 +55,11 @@ def group_duplicates(descriptors: CompactRows, norm: int, tolerance: float) -> t
             near = np.array(tree.query_ball_point(points[row], reach, np.inf, return_sorted=True))
             near = near[(near >= row) & (leaders[near] == near)]
             dense = descriptors[near]
-            leaders[near[np.linalg.norm(dense - dense[0], norm, axis=1) <= distance]] = row
+            apart = np.linalg.norm(dense - dense[0], norm, axis=1)
+            same = apart <= distance * EXACT_TOLERANCE / tolerance
+            if molecules is not None:
+                same |= (apart <= distance) & _same_shape(molecules.take(near))
+            leaders[near[same]] = row
     return np.unique(leaders, return_inverse=True)[1], distance
 
 

@@ -14,7 +14,7 @@ from onekernel.frontend.fits import Fitter
 from onekernel.frontend.prepared import Prepared
 from onekernel.frontend.study import Study
 from onekernel.methods.descriptors.base import Descriptor
-from onekernel.methods.descriptors.catalogue import GEOMETRIC, fit_descriptor
+from onekernel.methods.descriptors.catalogue import fit_descriptor
 from onekernel.methods.descriptors.compact import CompactRows
 from onekernel.methods.kernels import Kernel
 
@@ -31,9 +31,10 @@ def descriptor_of(draft: Draft) -> Descriptor | None:
 def _describe(draft: Draft, descriptor: Descriptor, norm: int) -> tuple[CompactRows, Integers, float]:
     """The descriptors of the kernel's rows, each training row's place among them, and the duplicate distance."""
     descriptors = CompactRows.describe(descriptor, draft.training, norm)
-    geometric = draft.configuration["descriptor"] in GEOMETRIC
-    tolerance = duplicates.GEOMETRY_TOLERANCE[norm] if geometric else duplicates.EXACT_TOLERANCE
-    groups, distance = duplicates.group_duplicates(descriptors, norm, tolerance)
+    if tolerance := duplicates.TOLERANCES.get(draft.configuration["descriptor"]):
+        groups, distance = duplicates.group_duplicates(descriptors, norm, tolerance, draft.training.molecules)
+    else:
+        groups, distance = duplicates.group_duplicates(descriptors, norm)
     if merged := duplicates.merged_rows(groups):
         descriptors = descriptors.subset(np.unique(groups, return_index=True)[1])
         listed = some([" = ".join(draft.training.ids[rows[:3]]) for rows in merged])
