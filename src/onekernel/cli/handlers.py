@@ -143,12 +143,13 @@ def jobscript(options: Namespace) -> str:
 
 @_serial
 def submit(options: Namespace) -> str:
-    from onekernel.cluster.script import submit
+    from onekernel.cluster.script import job_script, submit
     from onekernel.commands.plan import machine_for
     from onekernel.commands.prepare import prepare_only
 
     config = _config(options)
-    if not prepare_only(config, options.force, machine_for(config, job_only=True)):
+    job_script(config, options.run_file, options.set)  # its faults show before anything is replaced
+    if not prepare_only(config, options.force, machine_for(config)):
         return f"This job has already finished in {config.output}. Pass --force to run it again."
     return f"Submitted job {submit(config, options.run_file, options.set)}. Its log goes to {config.output}."
 
@@ -159,6 +160,19 @@ def report(options: Namespace) -> str:
 
     report(options.run_dir)
     return f"Wrote {options.run_dir / 'report.html'}."
+
+
+@_serial
+def examples(options: Namespace) -> str:
+    import shutil
+
+    from onekernel.data.storage import writing
+
+    if options.folder.exists():
+        raise InputError(f"{options.folder} exists already. Name a new folder.")
+    with writing(options.folder):
+        shutil.copytree(Path(__file__).parent.parent / "examples", options.folder, copy_function=shutil.copyfile)
+    return f"Try: onekernel run {options.folder / 'qm9-sample.yaml'}"
 
 
 def info(options: Namespace, world: World) -> str:

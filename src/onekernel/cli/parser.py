@@ -177,6 +177,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     report = command("report", "draw report.html and its plots again", "onekernel report runs/qm9")
     report.add_argument("run_dir", type=Path, metavar="RUN_DIR")
+    examples = command("examples", "copy the example data and run files to a new folder", "onekernel examples tour")
+    examples.add_argument("folder", type=Path, metavar="DIR")
     command(
         "info",
         "show the MPI, ScaLAPACK, BLAS and instruction set in use, and check them",

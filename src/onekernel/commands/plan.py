@@ -16,9 +16,9 @@ from onekernel.frontend.prepare import descriptor_of
 from onekernel.inputs.config import RunConfig
 
 
-def machine_for(config: RunConfig, ranks: int | None = None, job_only: bool = False) -> Machine:
+def machine_for(config: RunConfig, ranks: int | None = None) -> Machine:
     """The nodes of the run file's `job`, or else nodes like this machine."""
-    if job_only or config.job is not None:
+    if config.job is not None:
         nodes = allocation(config)
         ranks = ranks or nodes.ranks
         return Machine(ranks, min(ranks, nodes.ranks_per_node), nodes.threads, nodes.memory_per_node)

@@ -164,7 +164,8 @@ def pairs(data: PlotData, units: dict[str, str]) -> Sheet | None:
         x_range, y_range = (x, y) if table is data.training else (_central(x), _central(y))
         panel = Panel(box, scale(x_range, data.names[i]), scale(y_range, data.names[j]), title)
         panel.cloud(x, y)
-        panel.note(f"r = {number(_correlation(x, y))}")
+        correlation = number(np.round(_correlation(x, y), 2), 2)
+        box.sheet.text(box.left + box.width, box.bottom + box.height + 4, f"r {correlation}", 6, ha="right")
     return boxes[0].sheet
 
 

@@ -108,7 +108,7 @@ class Scale:
             if len(ticks) > 4:
                 return ticks[:: math.ceil(len(ticks) / 4)]
         ticks = inside(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self.low, self.high))
-        return ticks[::2] if len(ticks) > 3 and np.abs(ticks).max() >= 1000 else ticks
+        return ticks[::2] if len(ticks) > 3 - (ticks.min() <= -1000) and np.abs(ticks).max() >= 1000 else ticks
 
     def lettering(self) -> tuple[list[str], str]:
         """Short texts for the ticks, and the axis label, which takes their common offset and power of ten."""

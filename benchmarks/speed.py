@@ -1,0 +1,186 @@
+"""Times each stage and each command, beside the peers and this machine's GEMM rate. Prints Markdown tables.
+
+    pip install '.[peers]'
+    python benchmarks/speed.py                  all but `largest`, in about an hour on two cores
+    python benchmarks/speed.py small commands   only these parts
+
+It needs 9 GB of memory and 15 GB in TMPDIR; `largest` needs 21 GB of memory. MPIRUN names the launcher.
+"""
+
+import argparse
+import itertools
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from measure import CONFIG, Measurement, heading, job, measure, overrides, row
+
+from onekernel.cluster.sizing import gemm_rate
+from onekernel.data.threads import thread_count
+from onekernel.data.xyz_writer import write_xyz
+from onekernel.engine.layout import Grid, block_count
+from onekernel.inputs.sources import Source, read_dataset
+
+HERE, PAPER, CORES = Path(__file__).parent, "qm9-paper.yaml", thread_count()
+
+
+@cache
+def gemm(dtype: type) -> float:
+    return gemm_rate(dtype, 6000)
+
+
+def stages(seconds: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.1f}" for name, value in seconds.items() if value >= 0.05 and name != "total")
+
+
+def kernels(scratch: Path) -> None:
+    print(measure(HERE / "kernels.py").printed)
+
+
+def beside_the_peer(scratch: Path, train: int, descriptor: str, runs: list[tuple[str, int]]) -> None:
+    peer = measure(HERE / "peer.py", descriptor, train, scratch)
+    seconds, errors = json.loads(peer.printed).values()
+    (scratch / "peer-inverse.h5").unlink()
+    row(train, descriptor, "peer", 1, peer.seconds, "", peer.gigabytes, errors["U0"], stages(seconds))
+    for solver, ranks in runs:
+        ours, metrics = job(PAPER, scratch / "run", ranks, split__train=train, descriptor=descriptor, solver=solver)
+        ratio = (peer.seconds - (solver == "cholesky") * seconds["inverse"]) / ours.seconds
+        error = metrics["test"]["U0"]["mae"]
+        row(train, descriptor, solver, ranks, ours.seconds, ratio, ours.gigabytes, error, stages(metrics["seconds"]))
+
+
+JOB_COLUMNS = ("N", "descriptor", "solver", "ranks", "seconds", "times the peer", "GB", "U0 MAE", "seconds by stage")
+
+
+def small(scratch: Path) -> None:
+    heading(*JOB_COLUMNS)
+    for train in (1000, 10_000):
+        beside_the_peer(scratch, train, "cm", [("inverse", 1), ("inverse", CORES)])
+
+
+def medium(scratch: Path) -> None:
+    heading(*JOB_COLUMNS)
+    for descriptor in ("cm", "bob"):
+        beside_the_peer(scratch, 20_000, descriptor, list(itertools.product(("inverse", "cholesky"), (1, CORES))))
+
+
+def scaling(scratch: Path) -> None:
+    heading("N = 20,000", "seconds", "speed-up", "factor and inverse, share of all cores' dgemm")
+    alone = None
+    for ranks in (1, CORES):
+        measured, metrics = job(PAPER, scratch / "run", ranks, threads=1, split__train=20_000)
+        alone = alone or measured.seconds
+        share = 20_000**3 / (metrics["seconds"]["factor"] + metrics["seconds"]["inverse"]) / gemm(np.float64)
+        row(f"{ranks} x 1 thread", measured.seconds, alone / measured.seconds, f"{share:.0%}")
+
+
+def against_gemm(scratch: Path, train: int, runs: list[tuple[str, int]]) -> None:
+    heading("N", "solver", "ranks", "seconds", "times the flops at the GEMM rate", "GB", "allowed GB", "stages", "test MAE")
+    for solver, ranks in runs:
+        measured, metrics = job(PAPER, scratch / "run", ranks, split__train=train, solver=solver)
+        ideal = train**3 / (gemm(np.float64) if solver == "inverse" else 3 * gemm(np.float32))
+        allowed = (4.4 if solver == "inverse" else 2.2) * train**2 / 1e9 + 1
+        errors = ", ".join(f"{name} {scores['mae']:.3g}" for name, scores in metrics["test"].items())
+        figures = measured.seconds, measured.seconds / ideal, measured.gigabytes, allowed
+        row(train, f"{solver} ({metrics['precision']})", ranks, *figures, stages(metrics["seconds"]), errors)
+
+
+def large(scratch: Path) -> None:
+    against_gemm(scratch, 40_000, list(itertools.product(("cholesky", "inverse"), (1, CORES))))
+
+
+def largest(scratch: Path) -> None:
+    against_gemm(scratch, 100_000, [("cholesky", 1)])
+
+
+def balance(scratch: Path) -> None:
+    """More ranks than cores: the launcher must allow that, and should let idle ranks yield."""
+    heading("ranks", "MB a rank, less rank 0", "above the same job at N = 300", "4 N^2 / P", "most elements / mean", "most flops / mean")
+    train = 16_000
+    for ranks in (4, 9, 16):
+        idle, busy = (np.mean(job(PAPER, scratch / "run", ranks, split__train=n)[0].peaks[1:]) / 1e6 for n in (300, train))
+        grids = [Grid.of(ranks, rank) for rank in range(ranks)]
+        elements = np.array([grid.lower_elements(train) for grid in grids])
+        # Block (i, j) is updated j times by the factor, i - j times by L^-1, and n - i times by its square.
+        updates = np.array([sum(block_count(train) / (1 + (i == j)) for i, j in g.lower_blocks(train)) for g in grids])
+        row(ranks, busy, busy - idle, 4 * train**2 / ranks / 1e6, *(float(x.max() / x.mean()) for x in (elements, updates)))
+
+
+def best(*arguments: object) -> Measurement:
+    return min((measure(*arguments) for _ in range(3)), key=lambda measured: measured.seconds)
+
+
+def commands(scratch: Path) -> None:
+    qm9 = read_dataset(Source("qm9", heavy_atoms=9))
+    for name, count in (("one", 1), ("many", 10_000)):
+        write_xyz(scratch / f"{name}.xyz", qm9.take(slice(count)))
+    (scratch / "imports.py").write_text("import numpy, h5py")
+    heading("command", "seconds", "GB")
+
+    def timed(label: str, measured: Measurement) -> None:
+        row(label, measured.seconds, measured.gigabytes)
+
+    timed("`import numpy, h5py`", best(scratch / "imports.py"))
+    timed("`--help`", best("--help"))
+    timed("`info`", best("info"))
+    timed("`convert`, all of QM9", measure("convert", "qm9", scratch / "qm9.h5"))
+    timed("`plan`", measure("plan", CONFIG / PAPER))
+    timed("`prepare`, N = 10,000", measure("prepare", CONFIG / PAPER, *overrides(output=scratch / "p", split__train=10_000)))
+    run = scratch / "run"
+    for descriptor, config in (("cm", PAPER), ("histogram", "qm9.yaml")):
+        timed(f"`run`, {descriptor}, N = 10,000", job(config, run, split__train=10_000, learning_curve=[])[0])
+        for name, more in itertools.product(("one", "many"), ([], ["--uncertainty"])):
+            label = f"`{' '.join(['predict', *more])}`, {'1 molecule' if name == 'one' else '10,000 molecules'}"
+            timed(label, best("predict", run, scratch / f"{name}.xyz", "-o", scratch / "p.csv", *more))
+        timed("`report`", measure("report", run))
+
+        timed(f"`run`, {descriptor}, N = 20,000", job(config, run, split__train=20_000, learning_curve=[])[0])
+        training = qm9.take(np.random.default_rng(0).permutation(len(qm9))[:20_000])
+        for label, rows, count in (("1 property", training, 1), ("100 properties", training, 100), ("1 property, with all test rows", qm9, 1)):
+            mixtures = rows.table(["U0", "gap", "zpve"]) @ np.random.default_rng(0).random((3, count))
+            pd.DataFrame(mixtures.round(6), rows.ids).add_prefix("new").to_csv(scratch / "new.csv", index_label="id")
+            shutil.copy(run / "model.h5", scratch / "model.h5")
+            subprocess.run(["sync"], check=True)
+            timed(f"`add-property`, {label}", measure("add-property", run, scratch / "new.csv"))
+            shutil.move(scratch / "model.h5", run / "model.h5")
+        sizes = [500, 1000, 2000, 5000, 10_000, 20_000]
+        timed("`run`, with a learning curve of six sizes", job(config, run, split__train=20_000, learning_curve=sizes)[0])
+
+
+def hip(scratch: Path) -> None:
+    """A made-up table of the shape of the paper's elpasolites: four sites, and 39 elements for each."""
+    rng = np.random.default_rng(0)
+    heading("`hip`, rows", "seconds", "GB", "seconds by stage")
+    for count in (2_000, 200_000, 2_000_000):
+        sites, effects = np.unravel_index(rng.permutation(39**4)[:count], [39] * 4), rng.normal(size=(5, 39))
+        sigma = sum(effect[site] for effect, site in zip(effects, sites[:3], strict=False))
+        value = effects[3, sites[3]] + (1 + 0.3 * effects[4, sites[3]]) * sigma + rng.normal(0, 0.1, count)
+        labels = {name: np.char.add("E", site.astype(str)) for name, site in zip("ABCD", sites, strict=True)}
+        pd.DataFrame(labels | {"value": value.round(4)}).to_csv(scratch / "table.csv", index=False)
+        output = scratch / f"hip{count}"
+        measured = measure("hip", scratch / "table.csv", "--rho", "D", "--sigma", "A,B,C", "--value", "value", "-o", output)
+        row(count, measured.seconds, measured.gigabytes, stages(json.loads((output / "metrics.json").read_text())["seconds"]))
+
+
+PARTS = {part.__name__: part for part in (kernels, small, medium, scaling, large, largest, balance, commands, hip)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parts = parser.parse_args().parts or [name for name in PARTS if name != "largest"]
+    if unknown := set(parts) - set(PARTS):
+        sys.exit(f"No such part: {', '.join(unknown)}")
+    print(f"{CORES} cores; dgemm {gemm(np.float64) / 1e9:.0f} and sgemm {gemm(np.float32) / 1e9:.0f} GFLOP/s")
+    for name in parts:
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.perf_counter()
+            print(f"\n## {name}", flush=True)
+            PARTS[name](Path(folder))
+            print(f"\n({time.perf_counter() - start:.0f} s)")
