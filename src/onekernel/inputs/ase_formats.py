@@ -23,7 +23,8 @@ _OLD_CHARGES = {"1": 3, "2": 2, "3": 1, "5": -1, "6": -2, "7": -3}
 
 def _records(name: str, data: bytes) -> Iterator[tuple[int, list[str]]]:
     """Each record's first line number, and its lines."""
-    first, lines = 1, []
+    first = 1
+    lines: list[str] = []
     for number, line in enumerate(text_lines(utf8(name, data)), 1):
         if line.startswith("$$$$"):
             yield first, lines
@@ -75,7 +76,7 @@ class _Snapshot(SQLite3Database):
     """Opens a database without writing to it, or locking it."""
 
     def _connect(self) -> sqlite3.Connection:
-        return sqlite3.connect(f"{Path(self.filename).absolute().as_uri()}?mode=ro", uri=True)
+        return sqlite3.connect(f"{Path(str(self.filename)).absolute().as_uri()}?mode=ro", uri=True)
 
 
 def read_database(path: Path) -> Table:

@@ -33,6 +33,7 @@ for _radius, _symbols in {
 _STRETCHED = (1.42, 2.4)
 _SHRUNK = 0.66
 _BONDED = 1.2
+_SKETCH_BONDS = np.array([0.825, 1.0, 1.5, 1.54])  # the bond lengths that drawing programs use
 _SCAN_ATOMS = 4  # molecules this small are often stretched on purpose
 
 
@@ -44,12 +45,9 @@ def _is_drawing(numbers: NDArray[np.uint8], distances: Floats, ratios: Floats) -
 
     nearest = distances.min(axis=2)
     one_length = np.ptp(nearest, axis=1) < 3e-4
-    bonded = distances < nearest[:, :, None] + 3e-4
-    kinds = numbers[:, :, None].astype(int) + numbers[:, None, :]
-    unlike_bonds = np.where(bonded, kinds, 0).max(axis=(1, 2)) > np.where(bonded, kinds, 999).min(axis=(1, 2))
-    usual_sketch = (abs(nearest[:, 0] - 1.5) < 3e-4) & (numbers == 6).any(axis=1)  # RDKit's bond length
-    size = numbers.shape[1]
-    return flat_tetrahedron | (one_length & ((unlike_bonds & (size > 3)) | (usual_sketch & (size > 2))))
+    # Equal bonds alone prove nothing: in C2F4 they happen to be equal.
+    sketched = (abs(nearest[:, :1] - _SKETCH_BONDS) < 3e-4).any(axis=1) & (numbers == 6).any(axis=1)
+    return flat_tetrahedron | (one_length & sketched & ((numbers > 1).sum(axis=1) > 1))
 
 
 def _squared_distances(positions: Floats) -> Floats:

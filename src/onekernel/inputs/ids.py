@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _FILE_NAME = re.compile(
 
 def id_stem(text: str) -> str:
     """`qm7/0001.xyz` gives `0001`, and `a.xyz:2` gives `a:2`. An id that is no path stays as it is."""
+    text = normalize("NFC", text)  # macOS decomposes the accents in file names
     if not (match := _FILE_NAME.search(text)):
         return text
     frame = match[4] or ""

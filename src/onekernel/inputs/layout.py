@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median_low
+from unicodedata import normalize
 
 from onekernel.data.csv_text import unguard
 from onekernel.errors import InputError
@@ -14,6 +15,11 @@ Row = tuple[int, list[str]]  # the line that a row ends on, and its cells
 
 SAMPLE_ROWS = 60
 _TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
+
+
+def cleaned(cell: str) -> str:
+    """Without padding or a formula guard, and with one spelling for each accented letter."""
+    return normalize("NFC", unguard(cell.strip()))
 
 
 def filled(cells: list[str]) -> int:
@@ -82,7 +88,7 @@ class Layout:
         if columns is not None:
             line, cells = 0, list(columns)
         elif header := find_header(sample):
-            line, cells = header[0], [unguard(cell.strip()) for cell in header[1]]
+            line, cells = header[0], [cleaned(cell) for cell in header[1]]
         else:
             line, cells = next((row for row in rows if has_number(row[1])), rows[0])
             raise InputError(

@@ -48,8 +48,8 @@ def _complete(table: Table, name: str) -> Floats:
 
 def is_numeric(values: Floats) -> bool:
     """Whether at least half of the cells that are filled were meant as numbers."""
-    texts = np.count_nonzero(values == TEXT)
-    return max(texts, 1) <= np.count_nonzero(~np.isnan(values)) - texts
+    texts, filled = int(np.count_nonzero(values == TEXT)), int(np.count_nonzero(~np.isnan(values)))
+    return max(texts, 1) <= filled - texts
 
 
 def _properties(table: Table, names: Sequence[str] | None, taken: set[str]) -> dict[str, Floats]:
@@ -61,7 +61,7 @@ def _properties(table: Table, names: Sequence[str] | None, taken: set[str]) -> d
         wanted = [name for name in table.columns if name not in taken and name.lower() not in never]
     columns = [table.column(name) for name in wanted]
     properties = {}
-    for name, column, values in zip(wanted, columns, thread_map(lambda c: c.numbers(), columns), strict=True):
+    for name, values in zip(wanted, thread_map(lambda c: c.numbers(), columns), strict=True):
         gaps = np.flatnonzero(np.isnan(values))
         if names is None and not is_numeric(values):
             if len(gaps) == len(values) or np.isfinite(values).any():

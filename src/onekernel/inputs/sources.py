@@ -14,6 +14,7 @@ from onekernel.inputs.columns import Table
 from onekernel.inputs.geometry import checked_geometry
 from onekernel.inputs.ids import POSITION, check_unique, id_stem, identify, join, match_ids
 from onekernel.inputs.molecules import read_molecules, refuse_periodic
+from onekernel.inputs.numbers import TEXT
 from onekernel.inputs.objects import from_atoms, from_frame
 from onekernel.inputs.selection import select
 from onekernel.inputs.stored import HDF5_SUFFIXES, read_stored, save_table
@@ -49,6 +50,10 @@ class Source:
     numbers: Sequence[str] = ()  # further numeric columns, with no gaps
     features: Path | Sequence[str] | None = None  # a matrix with a row for each of the source's, or columns
     length_unit: str = "angstrom"
+
+    @property
+    def feature_columns(self) -> Sequence[str]:
+        return () if self.features is None or isinstance(self.features, Path) else self.features
 
 
 def source_files(spec: Source) -> list[Path]:
@@ -118,9 +123,7 @@ def _read_joined(spec: Source) -> Table:
         matrix = read_stored(spec.features)
         if matrix.features is None or matrix.size != table.size:
             rows = 0 if matrix.features is None else matrix.size
-            raise InputError(
-                f"{matrix.name} has {rows:,} rows of features, but {table.name} has {table.size:,} entries."
-            )
+            raise InputError(f"{matrix.name} has {rows:,} rows of features, for {table.size:,} entries.")
         table = replace(table, features=matrix.features)
     kept = _kept_rows(table, spec.heavy_atoms)
     if spec.values is not None:
@@ -134,8 +137,7 @@ def _read_joined(spec: Source) -> Table:
 
 def read_dataset(spec: Source) -> Dataset:
     """The rows of a source in its own order, with everything checked."""
-    features = () if spec.features is None or isinstance(spec.features, Path) else spec.features
-    return select(_read_joined(spec), spec.labels, spec.properties, spec.numbers, features)
+    return select(_read_joined(spec), spec.labels, spec.properties, spec.numbers, spec.feature_columns)
 
 
 def read_values(
@@ -159,6 +161,8 @@ def convert(spec: Source, output: Path) -> Dataset:
     if output.exists() and any(map(output.samefile, source_files(spec))):
         raise InputError(f"{output} is an input, and would be overwritten.")
     table = _read_joined(spec)
-    features = () if spec.features is None or isinstance(spec.features, Path) else spec.features
-    checked = select(table, spec.labels, spec.properties or (), spec.numbers, features)
+    # A column that mixes numbers and text may yet be a label, so it is judged when the file is read.
+    mixed = {name for name, column in table.columns.items() if (column.numbers() == TEXT).any()}
+    plain = replace(table, bookkeeping=table.bookkeeping | mixed)
+    checked = select(plain, spec.labels, spec.properties, spec.numbers, spec.feature_columns)
     return save_table(output, replace(table, molecules=checked.molecules, features=checked.features))

@@ -91,9 +91,13 @@ def read_stored(path: Path) -> Table:
             raise InputError(f"{path} is not a whole .npy file of numbers: {error}") from error
     if matrix.ndim not in (1, 2) or not matrix.size or matrix.dtype.kind not in "fiub":
         raise InputError(
-            f"{path} needs a row of real numbers for each entry, but holds {matrix.dtype} of shape {matrix.shape}."
+            f"{path} needs rows of real numbers, but holds {matrix.dtype} of shape {matrix.shape}."
         )
     features = np.array(matrix, np.float64, order="C").reshape(len(matrix), -1)
     table = Table(str(path), len(features), lambda row: f"{path}, row {row + 1}", features=features)
-    refuse_rows(~np.isfinite(features).all(axis=1), table.where, lambda _: "a feature is NaN or infinite.")
+    refuse_rows(
+        np.count_nonzero(~np.isfinite(features), axis=1) > 0,
+        table.where,
+        lambda _: "a feature is NaN or infinite.",
+    )
     return table

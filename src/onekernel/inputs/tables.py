@@ -20,13 +20,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from onekernel.data import arrow
-from onekernel.data.csv_text import unguard
 from onekernel.data.dataset import Floats, Labels, Texts
 from onekernel.data.threads import thread_count
 from onekernel.errors import InputError
 from onekernel.inputs.columns import Column, Table
 from onekernel.inputs.files import Expansion, name_parts, text_lines, utf8
-from onekernel.inputs.layout import SAMPLE_ROWS, Layout, Row, find_header, has_number, is_comment
+from onekernel.inputs.layout import SAMPLE_ROWS, Layout, Row, cleaned, find_header, has_number, is_comment
 from onekernel.inputs.numbers import has_decimal_comma, mark_faults, parse_numbers
 
 log = logging.getLogger("onekernel")
@@ -73,7 +72,7 @@ class _ArrowColumn(Column):
 
 
 def _texts(cells: pa.Array | pa.ChunkedArray) -> Texts:
-    return np.array([unguard(text.strip()) for text in cells.to_pylist()], object)
+    return np.array([cleaned(text) for text in cells.to_pylist()], object)
 
 
 def _labels(cells: pa.ChunkedArray) -> Labels:
