@@ -104,7 +104,8 @@ def _kept_rows(table: Table, heavy_atoms: int | None) -> Integers:
     kept = np.flatnonzero(counts == heavy_atoms)
     if not len(kept):
         raise InputError(
-            f"No molecule of {table.name} has {heavy_atoms} heavy atoms: they have {counts.min()} to {counts.max()}."
+            f"No molecule of {table.name} has {heavy_atoms} heavy atoms: "
+            f"they have {counts.min()} to {counts.max()}."
         )
     if len(kept) < table.size:
         log.info(

@@ -20,7 +20,7 @@ _ATOM = np.dtype([("symbol", "U16"), ("position", float, 3)])
 _NUMBERS = {symbol.lower(): number for number, symbol in enumerate(SYMBOLS) if number} | {"d": 1, "t": 1}
 _SYMBOL = re.compile(r"([a-z]{1,2})[0-9]*|([0-9]{1,3})(?:\.0*)?")  # also C12 for a numbered carbon, and 6.0
 
-_QUOTED = r'"(?:[^"\\]|\\.)*+"'
+_QUOTED = r'(?<!\\)"(?:[^"\\]|\\.)*+"'
 _WORD = re.compile(
     rf"""({_QUOTED}|[^\s=",;]++)
     (?:(?:\s*+=\s++(?![^\s=]++\s*+=)|\s*+=)  # in `a= b=1`, a is empty
