@@ -77,7 +77,7 @@ def _atomic_number(word: str) -> int:
 
 def _parse_atoms(lines: list[str], layout: _Layout) -> np.ndarray:
     words = (layout.symbol, layout.x, layout.x + 1, layout.x + 2)
-    if any(map(str.isspace, lines)):
+    if "" in lines or any(map(str.isspace, lines)):
         raise ValueError("loadtxt would skip a blank line")
     return np.loadtxt(lines, _ATOM, comments=None, usecols=words, ndmin=1)
 
