@@ -1,7 +1,7 @@
 """Test errors, learning curves, interval coverage and domain marks on real molecules. Prints Markdown tables.
 
-    python benchmarks/accuracy.py paper curves intervals reordering largest
-    python benchmarks/accuracy.py qm7 --qm7 FOLDER      (with qm7.tar.gz and hof_qm7.txt)
+python benchmarks/accuracy.py paper curves intervals reordering largest
+python benchmarks/accuracy.py qm7 --qm7 FOLDER      (with qm7.tar.gz and hof_qm7.txt)
 """
 
 import argparse
@@ -51,7 +51,10 @@ def largest(scratch: Path, options: argparse.Namespace) -> None:
     heading("MAE, histogram", *NAMES)
     for point in metrics["learning_curve"]:
         row(point["train"], *errors(point))
-    print(f"\n{measured.seconds:.0f} s, {measured.gigabytes:.1f} GB:", {k: metrics[k] for k in ("sigma", "lambda", "seconds")})
+    print(
+        f"\n{measured.seconds:.0f} s, {measured.gigabytes:.1f} GB:",
+        {k: metrics[k] for k in ("sigma", "lambda", "seconds")},
+    )
 
 
 def intervals(scratch: Path, options: argparse.Namespace) -> None:
@@ -79,11 +82,19 @@ def reordering(scratch: Path, options: argparse.Namespace) -> None:
     owner = np.repeat(np.arange(len(qm9)), molecules.sizes)
     atoms = np.lexsort((rng.random(len(owner)), owner))
     positions = Rotation.random(len(qm9), rng=rng)[owner].apply(molecules.positions[atoms]).round(6)
-    moved, cm = replace(qm9, molecules=replace(molecules, numbers=molecules.numbers[atoms], positions=positions)), CoulombMatrix.fit(qm9)
-    changes = np.concatenate(
-        [np.abs(cm.transform(qm9.take(rows), 1) - cm.transform(moved.take(rows), 1)).sum(axis=1) for rows in spans(len(qm9), 5000)]
+    moved, cm = (
+        replace(qm9, molecules=replace(molecules, numbers=molecules.numbers[atoms], positions=positions)),
+        CoulombMatrix.fit(qm9),
     )
-    print(f"cm moves by over 0.001 on {(changes > 1e-3).mean():.3%} of QM9, and by over 0.5 on {(changes > 0.5).mean():.3%}")
+    changes = np.concatenate(
+        [
+            np.abs(cm.transform(qm9.take(rows), 1) - cm.transform(moved.take(rows), 1)).sum(axis=1)
+            for rows in spans(len(qm9), 5000)
+        ]
+    )
+    print(
+        f"cm moves by over 0.001 on {(changes > 1e-3).mean():.3%} of QM9, and by over 0.5 on {(changes > 0.5).mean():.3%}"
+    )
 
 
 def qm7(scratch: Path, options: argparse.Namespace) -> None:
@@ -92,7 +103,16 @@ def qm7(scratch: Path, options: argparse.Namespace) -> None:
     for train in (1000, 5000):
         settings = {"data": data, "split__train": train, "learning_curve": []}
         cm, bob, histogram = (
-            float(np.mean([job("qm9.yaml", scratch / "run", descriptor=name, split__seed=seed, **settings)[1]["test"]["pbe0"]["mae"] for seed in options.seeds]))
+            float(
+                np.mean(
+                    [
+                        job("qm9.yaml", scratch / "run", descriptor=name, split__seed=seed, **settings)[1]["test"][
+                            "pbe0"
+                        ]["mae"]
+                        for seed in options.seeds
+                    ]
+                )
+            )
             for name in ("cm", "bob", "histogram")
         )
         row(train, cm, bob, histogram, histogram / bob)

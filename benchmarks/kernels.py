@@ -33,7 +33,9 @@ def main() -> None:
     rng = np.random.default_rng(1)
     qm9 = read_dataset(Source("qm9", heavy_atoms=9))
     sample = qm9.take(rng.permutation(len(qm9))[:16000])
-    sets = {name: describe(sample.geometries, name) for name in ("cm", "bob")} | {"dense, signed": rng.normal(size=(16000, 435))}
+    sets = {name: describe(sample.geometries, name) for name in ("cm", "bob")} | {
+        "dense, signed": rng.normal(size=(16000, 435))
+    }
 
     heading("Laplacian, 8,000 x 8,000", "entries", "onekernel, ns", "qmllib", "scikit-learn", "ratio to the faster")
     for name, x in sets.items():
@@ -51,12 +53,17 @@ def main() -> None:
         row(name, x.shape[1], ours, *peers, min(peers) / ours)
 
     heading("Gaussian, 8,000 x 8,000", "entries", "onekernel, ns", "kernelforge", "ratio")
-    for name, x in {"histogram": Histogram.fit(sample).transform(sample, 2), "dense, signed": sets["dense, signed"]}.items():
+    for name, x in {
+        "histogram": Histogram.fit(sample).transform(sample, 2),
+        "dense, signed": sets["dense, signed"],
+    }.items():
         a, b = x[:8000], x[8000:]
         ours = nanoseconds(lambda a, b: onekernel.kernel_matrix(a, b, sigma=30, kernel="gaussian"), a, b)
         theirs = nanoseconds(lambda a, b: kernel_gaussian(a, b, 30.0), a, b)
         row(name, x.shape[1], ours, theirs, theirs / ours)
-    print("\nBLAS:", ", ".join(f"{i['version']} ({i['architecture']})" for i in threadpool_info() if "architecture" in i))
+    print(
+        "\nBLAS:", ", ".join(f"{i['version']} ({i['architecture']})" for i in threadpool_info() if "architecture" in i)
+    )
 
 
 if __name__ == "__main__":

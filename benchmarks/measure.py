@@ -43,7 +43,9 @@ def overrides(**settings: object) -> list[str]:
     return [word for key, value in settings.items() for word in ("--set", f"{key.replace('__', '.')}={value}")]
 
 
-def job(config: str, output: Path, ranks: int = 1, threads: int | None = None, **settings: object) -> tuple[Measurement, dict]:
+def job(
+    config: str, output: Path, ranks: int = 1, threads: int | None = None, **settings: object
+) -> tuple[Measurement, dict]:
     """A run of a file in config/ from nothing, and its metrics."""
     subprocess.run(["rm", "-rf", output], check=True)
     os.sync()
@@ -52,7 +54,19 @@ def job(config: str, output: Path, ranks: int = 1, threads: int | None = None, *
 
 
 def row(*cells: object) -> None:
-    print("| " + " | ".join(f"{cell:,.3g}" if isinstance(cell, float) and cell < 999 else f"{cell:,.0f}" if isinstance(cell, float | int) else str(cell) for cell in cells) + " |", flush=True)
+    print(
+        "| "
+        + " | ".join(
+            f"{cell:,.3g}"
+            if isinstance(cell, float) and cell < 999
+            else f"{cell:,.0f}"
+            if isinstance(cell, float | int)
+            else str(cell)
+            for cell in cells
+        )
+        + " |",
+        flush=True,
+    )
 
 
 def heading(*titles: str) -> None:

@@ -82,7 +82,9 @@ def scaling(scratch: Path) -> None:
 
 
 def against_gemm(scratch: Path, train: int, runs: list[tuple[str, int]]) -> None:
-    heading("N", "solver", "ranks", "seconds", "times the flops at the GEMM rate", "GB", "allowed GB", "stages", "test MAE")
+    heading(
+        "N", "solver", "ranks", "seconds", "times the flops at the GEMM rate", "GB", "allowed GB", "stages", "test MAE"
+    )
     for solver, ranks in runs:
         measured, metrics = job(PAPER, scratch / "run", ranks, split__train=train, solver=solver)
         ideal = train**3 / (gemm(np.float64) if solver == "inverse" else 3 * gemm(np.float32))
@@ -102,15 +104,30 @@ def largest(scratch: Path) -> None:
 
 def balance(scratch: Path) -> None:
     """More ranks than cores: the launcher must allow that, and should let idle ranks yield."""
-    heading("ranks", "MB a rank, less rank 0", "above the same job at N = 300", "4 N^2 / P", "most elements / mean", "most flops / mean")
+    heading(
+        "ranks",
+        "MB a rank, less rank 0",
+        "above the same job at N = 300",
+        "4 N^2 / P",
+        "most elements / mean",
+        "most flops / mean",
+    )
     train = 16_000
     for ranks in (4, 9, 16):
-        idle, busy = (np.mean(job(PAPER, scratch / "run", ranks, split__train=n)[0].peaks[1:]) / 1e6 for n in (300, train))
+        idle, busy = (
+            np.mean(job(PAPER, scratch / "run", ranks, split__train=n)[0].peaks[1:]) / 1e6 for n in (300, train)
+        )
         grids = [Grid.of(ranks, rank) for rank in range(ranks)]
         elements = np.array([grid.lower_elements(train) for grid in grids])
         # Block (i, j) is updated j times by the factor, i - j times by L^-1, and n - i times by its square.
         updates = np.array([sum(block_count(train) / (1 + (i == j)) for i, j in g.lower_blocks(train)) for g in grids])
-        row(ranks, busy, busy - idle, 4 * train**2 / ranks / 1e6, *(float(x.max() / x.mean()) for x in (elements, updates)))
+        row(
+            ranks,
+            busy,
+            busy - idle,
+            4 * train**2 / ranks / 1e6,
+            *(float(x.max() / x.mean()) for x in (elements, updates)),
+        )
 
 
 def best(*arguments: object) -> Measurement:
@@ -132,7 +149,10 @@ def commands(scratch: Path) -> None:
     timed("`info`", best("info"))
     timed("`convert`, all of QM9", measure("convert", "qm9", scratch / "qm9.h5"))
     timed("`plan`", measure("plan", CONFIG / PAPER))
-    timed("`prepare`, N = 10,000", measure("prepare", CONFIG / PAPER, *overrides(output=scratch / "p", split__train=10_000)))
+    timed(
+        "`prepare`, N = 10,000",
+        measure("prepare", CONFIG / PAPER, *overrides(output=scratch / "p", split__train=10_000)),
+    )
     run = scratch / "run"
     for descriptor, config in (("cm", PAPER), ("histogram", "qm9.yaml")):
         timed(f"`run`, {descriptor}, N = 10,000", job(config, run, split__train=10_000, learning_curve=[])[0])
@@ -143,7 +163,11 @@ def commands(scratch: Path) -> None:
 
         timed(f"`run`, {descriptor}, N = 20,000", job(config, run, split__train=20_000, learning_curve=[])[0])
         training = qm9.take(np.random.default_rng(0).permutation(len(qm9))[:20_000])
-        for label, rows, count in (("1 property", training, 1), ("100 properties", training, 100), ("1 property, with all test rows", qm9, 1)):
+        for label, rows, count in (
+            ("1 property", training, 1),
+            ("100 properties", training, 100),
+            ("1 property, with all test rows", qm9, 1),
+        ):
             mixtures = rows.table(["U0", "gap", "zpve"]) @ np.random.default_rng(0).random((3, count))
             pd.DataFrame(mixtures.round(6), rows.ids).add_prefix("new").to_csv(scratch / "new.csv", index_label="id")
             shutil.copy(run / "model.h5", scratch / "model.h5")
@@ -151,7 +175,9 @@ def commands(scratch: Path) -> None:
             timed(f"`add-property`, {label}", measure("add-property", run, scratch / "new.csv"))
             shutil.move(scratch / "model.h5", run / "model.h5")
         sizes = [500, 1000, 2000, 5000, 10_000, 20_000]
-        timed("`run`, with a learning curve of six sizes", job(config, run, split__train=20_000, learning_curve=sizes)[0])
+        timed(
+            "`run`, with a learning curve of six sizes", job(config, run, split__train=20_000, learning_curve=sizes)[0]
+        )
 
 
 def hip(scratch: Path) -> None:
@@ -165,8 +191,15 @@ def hip(scratch: Path) -> None:
         labels = {name: np.char.add("E", site.astype(str)) for name, site in zip("ABCD", sites, strict=True)}
         pd.DataFrame(labels | {"value": value.round(4)}).to_csv(scratch / "table.csv", index=False)
         output = scratch / f"hip{count}"
-        measured = measure("hip", scratch / "table.csv", "--rho", "D", "--sigma", "A,B,C", "--value", "value", "-o", output)
-        row(count, measured.seconds, measured.gigabytes, stages(json.loads((output / "metrics.json").read_text())["seconds"]))
+        measured = measure(
+            "hip", scratch / "table.csv", "--rho", "D", "--sigma", "A,B,C", "--value", "value", "-o", output
+        )
+        row(
+            count,
+            measured.seconds,
+            measured.gigabytes,
+            stages(json.loads((output / "metrics.json").read_text())["seconds"]),
+        )
 
 
 PARTS = {part.__name__: part for part in (kernels, small, medium, scaling, large, largest, balance, commands, hip)}

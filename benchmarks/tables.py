@@ -1,6 +1,6 @@
 """HIP and Delta-ML on real tables, with default settings, as the mean of five random splits.
 
-    python benchmarks/tables.py FOLDER_OF_TABLES [--small] [--only NAME]
+python benchmarks/tables.py FOLDER_OF_TABLES [--small] [--only NAME]
 """
 
 import argparse
@@ -33,7 +33,9 @@ CASES = {
 }
 
 
-def one_split(case: Case, table: pd.DataFrame, source: Path, train: int, seed: int, rank: int | str) -> dict[str, float]:
+def one_split(
+    case: Case, table: pd.DataFrame, source: Path, train: int, seed: int, rank: int | str
+) -> dict[str, float]:
     model = onekernel.run(
         {
             "data": {"source": source, "properties": [case.value]},
@@ -48,7 +50,10 @@ def one_split(case: Case, table: pd.DataFrame, source: Path, train: int, seed: i
     tested = pd.read_csv(model.folder / "predictions.csv").id - 1
     predicted = model.predict(table.iloc[tested], uncertainty=True)
     errors = (predicted[case.value] - predicted[f"{case.value}_reference"]).abs()
-    return found | {"coverage": (errors <= predicted[f"{case.value}_ci95"]).mean(), "seconds": metrics["seconds"]["total"]}
+    return found | {
+        "coverage": (errors <= predicted[f"{case.value}_ci95"]).mean(),
+        "seconds": metrics["seconds"]["total"],
+    }
 
 
 def main() -> None:
@@ -62,13 +67,17 @@ def main() -> None:
     print("|---" * 10 + "|")
     for name in options.only:
         case = CASES[name]
-        table = pd.read_csv(options.folder / f"{name}.csv", dtype=str, keep_default_na=False).astype({case.value: float})
+        table = pd.read_csv(options.folder / f"{name}.csv", dtype=str, keep_default_na=False).astype(
+            {case.value: float}
+        )
         table = table.groupby(case.rho + case.sigma, as_index=False)[case.value].mean()
         train = 200 if options.small else case.train
         with tempfile.TemporaryDirectory() as scratch:
             table.to_csv(source := Path(scratch) / "table.csv", index=False)
             for rank in (1, "auto"):
-                mean = pd.DataFrame([one_split(case, table, source, train, seed, rank) for seed in options.seeds]).mean()
+                mean = pd.DataFrame(
+                    [one_split(case, table, source, train, seed, rank) for seed in options.seeds]
+                ).mean()
                 excess = mean.delta / np.minimum(mean.baseline, mean.kernel) - 1
                 print(
                     f"| {name} | {train:,} | {case.measure.upper()}, {case.rows} | {rank} | {mean.baseline:.3f} | "

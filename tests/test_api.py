@@ -50,7 +50,9 @@ def test_the_kernel_estimator_equals_scikit_learns(molecules):
     x, y = onekernel.describe(molecules[:400], "bob"), oracle.values_of(molecules[:400], ["U0", "gap"])
     mean = y[:300].mean(axis=0)
     theirs = KernelRidge(alpha=1e-4, kernel="laplacian", gamma=1e-3).fit(x[:300], y[:300] - mean)
-    assert_same(KernelRegressor(sigma=1000, ridge=1e-4).fit(x[:300], y[:300]).predict(x[300:]), mean + theirs.predict(x[300:]))
+    assert_same(
+        KernelRegressor(sigma=1000, ridge=1e-4).fit(x[:300], y[:300]).predict(x[300:]), mean + theirs.predict(x[300:])
+    )
 
 
 def test_the_estimators_work_in_pipelines_and_cross_validation():

@@ -56,7 +56,9 @@ def test_hip_ranks_labels_completes_the_table_and_predicts(cli, tmp_path):
 def test_hip_finds_the_grouping_whatever_the_row_order(reactions, cli, tmp_path):
     for name, rows in (("one", reactions), ("other", reactions[::-1])):
         rows.to_csv(tmp_path / f"{name}.csv", index=False)
-        printed = cli("hip", tmp_path / f"{name}.csv", "--labels", "left,metal,right", "--value", "y", "-o", tmp_path / name)
+        printed = cli(
+            "hip", tmp_path / f"{name}.csv", "--labels", "left,metal,right", "--value", "y", "-o", tmp_path / name
+        )
     one, other = metrics(tmp_path / "one"), metrics(tmp_path / "other")
     assert {"metal", "left"} <= set(one["hip"]["y"]["rho"]) or {"metal", "left"} <= set(one["hip"]["y"]["sigma"])
     assert f"Chose rho: {', '.join(one['hip']['y']['rho'])}" in printed
@@ -112,7 +114,9 @@ def test_a_column_baseline_is_subtracted_and_added_back(cli, tmp_path, molecules
     assert baseline["mae"] == pytest.approx(np.abs(g - u0)[300:].mean())
     cli("predict", tmp_path / "run", SAMPLE, "-o", tmp_path / "p.csv")
     assert_same(table(tmp_path / "p.csv").G[300:], expected)
-    assert "U0" in cli("predict", tmp_path / "run", tmp_path / "run" / "training.xyz", "-o", tmp_path / "p.csv", status=2)
+    assert "U0" in cli(
+        "predict", tmp_path / "run", tmp_path / "run" / "training.xyz", "-o", tmp_path / "p.csv", status=2
+    )
 
 
 def test_geometry_above_hip_and_a_property_added_to_it(cli, tmp_path):
@@ -123,7 +127,15 @@ def test_geometry_above_hip_and_a_property_added_to_it(cli, tmp_path):
         cli("run", EXAMPLES / "substituents.yaml", *overrides, *more)
     folder = EXAMPLES / "substituents"
     cli("add-property", tmp_path / "added", folder / "table.csv", "--properties", "lumo")
-    cli("predict", tmp_path / "added", folder / "molecules.xyz", "--values", folder / "table.csv", "-o", tmp_path / "p.csv")
+    cli(
+        "predict",
+        tmp_path / "added",
+        folder / "molecules.xyz",
+        "--values",
+        folder / "table.csv",
+        "-o",
+        tmp_path / "p.csv",
+    )
     fresh = predictions(tmp_path / "fresh")
     assert_same(table(tmp_path / "p.csv").loc[fresh.index, ["homo", "lumo"]], fresh[["homo", "lumo"]])
 

@@ -32,7 +32,9 @@ def serial(tmp_path_factory):
     return onekernel.run(run_file(tmp_path_factory.mktemp("serial"), train=1301, learning_curve=[300])).folder
 
 
-@pytest.mark.parametrize(("stack", "ranks"), [*(("openmpi", ranks) for ranks in (2, 3, 4, 6)), ("mpich", 2), ("mpich", 4)])
+@pytest.mark.parametrize(
+    ("stack", "ranks"), [*(("openmpi", ranks) for ranks in (2, 3, 4, 6)), ("mpich", 2), ("mpich", 4)]
+)
 def test_every_grid_gives_the_same_predictions_and_inverse(stack, ranks, serial, tmp_path, molecules):
     STACKS[stack].run(ranks, "run", run_file(tmp_path, train=1301, learning_curve=[300]))
     output, scores = tmp_path / "run", metrics(tmp_path / "run")
@@ -40,7 +42,9 @@ def test_every_grid_gives_the_same_predictions_and_inverse(stack, ranks, serial,
     assert_same(predictions(output)[NAMES], predictions(serial)[NAMES], 1e-9)
     assert predictions(output).status.equals(predictions(serial).status)
     assert scores["loo"]["U0"] == pytest.approx(metrics(serial)["loo"]["U0"])
-    assert scores["learning_curve"][0]["test"]["U0"] == pytest.approx(metrics(serial)["learning_curve"][0]["test"]["U0"])
+    assert scores["learning_curve"][0]["test"]["U0"] == pytest.approx(
+        metrics(serial)["learning_curve"][0]["test"]["U0"]
+    )
     np.testing.assert_allclose(stored_inverse(output), stored_inverse(serial), atol=1e-8)
     described = onekernel.describe(molecules[:1301], "cm")
     kernel = oracle.kernel(described, described, scores["sigma"])

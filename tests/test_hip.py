@@ -84,9 +84,7 @@ def test_the_unit_and_zero_of_the_values_do_not_matter(scale, shift):
     labels, _, values, train, test = product_table(noise=0.2)
     moved = scale * values + shift
     expected = error_on(test, labels, values, values, train, 1)
-    np.testing.assert_allclose(
-        error_on(test, labels, moved, moved, train, 1) / abs(scale), expected, atol=2e-3
-    )
+    np.testing.assert_allclose(error_on(test, labels, moved, moved, train, 1) / abs(scale), expected, atol=2e-3)
 
 
 def test_ratios_match_scipy_theil_sen_despite_an_outlier():

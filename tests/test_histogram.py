@@ -51,9 +51,7 @@ def iron_complex():
     """Six hydroxides, and a seventh half bound, so that torsions about the iron are fading."""
     directions = np.array([*np.eye(3), *-np.eye(3), np.ones(3) / sqrt(3)])
     oxygens = directions * np.array([2.0] * 6 + [2.4])[:, None]
-    return Atoms(
-        "FeO7H7", [(0, 0, 0), *oxygens, *(oxygens + 0.8 * directions + 0.5 * np.roll(directions, 1, 1))]
-    )
+    return Atoms("FeO7H7", [(0, 0, 0), *oxygens, *(oxygens + 0.8 * directions + 0.5 * np.roll(directions, 1, 1))])
 
 
 SYMMETRIC = [molecule(name) for name in ("C6H6", "CH4", "2-butyne", "NCCN", "C3H6_D3h", "SiCl4", "H2")]
@@ -139,9 +137,7 @@ def defined():
 
 
 @pytest.mark.parametrize("norm", [1, 2])
-@pytest.mark.parametrize(
-    "training", [slice(None), slice(0, None, 3), slice(7, 8)], ids=["all", "some", "argon"]
-)
+@pytest.mark.parametrize("training", [slice(None), slice(0, None, 3), slice(7, 8)], ids=["all", "some", "argon"])
 def test_distances_follow_the_definition_whatever_the_training_set(defined, training, norm):
     rows = dataset(EVERY_SORT)
     descriptor = Histogram.fit(rows.take(training))

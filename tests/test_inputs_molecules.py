@@ -65,9 +65,7 @@ def test_published_qm9_equals_the_package(shared_data, tmp_path):
 
 def test_qm7_unedited(shared_data):
     folder = shared_data / "qm7"
-    data = read_dataset(
-        Source(str(folder / "qm7.tar.gz"), None, folder / "hof_qm7.txt", ["id", "pbe0", "dftb"])
-    )
+    data = read_dataset(Source(str(folder / "qm7.tar.gz"), None, folder / "hof_qm7.txt", ["id", "pbe0", "dftb"]))
     assert (len(data), list(data.values)) == (7101, ["pbe0", "dftb"])
     assert (data.ids[1], data.values["pbe0"][1]) == ("0002", -711.117)
 
@@ -79,9 +77,7 @@ def test_qm7_unedited(shared_data):
         WATER.replace("O ", "8 ").replace("H ", "h\t").rstrip(),
         WATER.replace("0.96", "9.6D-01").replace("-0.24", "\u22122.4*^-1"),
         WATER.replace("0.96", "0,96"),
-        WATER.replace(
-            "id=w e=-1.5", 'my water, name = "w", e = -1.5, Lattice="9 0 0 0 9 0 0 0 9" pbc="F F F"'
-        ),
+        WATER.replace("id=w e=-1.5", 'my water, name = "w", e = -1.5, Lattice="9 0 0 0 9 0 0 0 9" pbc="F F F"'),
         "3\nProperties=species:S:1:q:R:1:pos:R:3 id=w e=-1.5\nO 7 0 0 0\nH 7 0.96 0 0\nH 7 -0.24 0.93 0\n",
     ],
 )
@@ -225,9 +221,7 @@ def test_written_xyz_reads_back(tmp_path_factory, ids, value):
 @given(st.integers(0, len(WATER)), st.integers(0, 6), st.text('019 \n\t=".,-eH\\', max_size=4))
 def test_damage_gives_whole_molecules_or_a_message(tmp_path_factory, start, cut, junk):
     try:
-        molecules = read(
-            tmp_path_factory.getbasetemp(), WATER[:start] + junk + WATER[start + cut :]
-        ).molecules
+        molecules = read(tmp_path_factory.getbasetemp(), WATER[:start] + junk + WATER[start + cut :]).molecules
     except InputError as error:
         assert "m.xyz" in str(error)
     else:

@@ -253,9 +253,7 @@ def test_signals(cluster, site, send, number, setup, continuations):
     assert cluster.calls(CONTINUATIONS[site]).count(str(cluster.folder)) == continuations
 
 
-@pytest.mark.parametrize(
-    ("site", "program", "job_id"), [("slurm", "sbatch", "41"), ("pbs", "qsub", "42.server")]
-)
+@pytest.mark.parametrize(("site", "program", "job_id"), [("slurm", "sbatch", "41"), ("pbs", "qsub", "42.server")])
 def test_submit(cluster, site, program, job_id):
     config = configure(site, cluster.folder)
     assert submit(config, Path("run.yaml"), ["split.train=5"]) == job_id

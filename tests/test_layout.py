@@ -29,6 +29,8 @@ def test_the_ranks_share_out_the_lower_triangle(order, ranks):
     assert numbers == list(range(block_count(order) * (block_count(order) + 1) // 2))
 
 
-@pytest.mark.parametrize(("ranks", "shape"), [(2, "1 x 2"), (4, "2 x 2"), (6, "2 x 3"), (7, "1 x 7"), (10000, "100 x 100")])
+@pytest.mark.parametrize(
+    ("ranks", "shape"), [(2, "1 x 2"), (4, "2 x 2"), (6, "2 x 3"), (7, "1 x 7"), (10000, "100 x 100")]
+)
 def test_the_grid_is_the_squarest(ranks, shape):
     assert str(Grid.of(ranks)) == shape

@@ -45,7 +45,11 @@ def installables(tmp_path_factory):
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
         subprocess.run([*git, *words], check=True)
     subprocess.run([UV, "build", "--quiet", "--python", sys.executable, "--out-dir", folder, repository], check=True)
-    return {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz")), "git": f"git+file://{repository}"}
+    return {
+        "wheel": next(folder.glob("*.whl")),
+        "sdist": next(folder.glob("*.tar.gz")),
+        "git": f"git+file://{repository}",
+    }
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])

@@ -19,7 +19,9 @@ def test_a_million_rows_on_ten_thousand_ranks_are_planned_without_allocating(tmp
     job = {"site": "crux", "nodes": 80, "walltime": "2h", "account": "a", "queue": "workq-route"}
     command = [sys.executable, "-m", "onekernel", "plan", run_file(tmp_path, train=10**6, job=job), "--ranks", "10000"]
     cap = (8 * GIB, 8 * GIB)
-    printed = subprocess.check_output(command, text=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, cap))
+    printed = subprocess.check_output(
+        command, text=True, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, cap)
+    )
     assert "100 x 100 ranks on 79 node(s)" in printed
     assert "1,000,000 (more than the data have)" in printed
     assert not (tmp_path / "run").exists()

@@ -49,7 +49,9 @@ def test_defaults_on_cm_use_the_largest_distance_and_element_counts(cli, tmp_pat
     sigma = pdist(described[:600], "cityblock").max() / np.log(2)
     counts = oracle.element_counts(molecules)  # nine heavy atoms throughout, so no constant
     baseline = counts @ np.linalg.lstsq(counts[:600], values[:600])[0]
-    expected = baseline[600:] + oracle.ridge_regression(described[:600], (values - baseline)[:600], described[600:], sigma)
+    expected = baseline[600:] + oracle.ridge_regression(
+        described[:600], (values - baseline)[:600], described[600:], sigma
+    )
     scores = metrics(tmp_path / "run")
     assert (scores["sigma"], scores["lambda"]) == (pytest.approx(sigma, rel=1e-12), 0)
     assert_same(predictions(tmp_path / "run")[NAMES], expected)
@@ -71,7 +73,9 @@ def test_the_users_own_features_with_each_kernel(name, cli, tmp_path, values):
     assert_same(predictions(tmp_path / "run")[NAMES], expected)
 
 
-def test_the_default_descriptor_is_the_most_accurate_and_auto_lambda_follows_the_noise(cli, tmp_path, molecules, values):
+def test_the_default_descriptor_is_the_most_accurate_and_auto_lambda_follows_the_noise(
+    cli, tmp_path, molecules, values
+):
     noisy = values[:, 0] + np.random.default_rng(0).normal(0, 15, len(values))
     pd.DataFrame({"id": [a.info["id"] for a in molecules], "noisy": noisy}).to_csv(tmp_path / "v.csv", index=False)
     cli("run", run_file(tmp_path, "bob", descriptor="bob", data={"properties": ["U0"]}))
@@ -112,7 +116,8 @@ def test_leave_one_out_equals_brute_force_and_finds_a_wrong_value(cli, tmp_path,
     cli("run", run_file(tmp_path, train=120, data=data, kernel={"sigma": 1000}, baseline="none"))
     known = np.flatnonzero(~np.isnan(y[:120]))
     errors = [
-        y[row] - oracle.ridge_regression(described[known[known != row]], y[known[known != row]], described[[row]], 1000)[0]
+        y[row]
+        - oracle.ridge_regression(described[known[known != row]], y[known[known != row]], described[[row]], 1000)[0]
         for row in known
     ]
     scores = metrics(tmp_path / "run")
@@ -122,10 +127,14 @@ def test_leave_one_out_equals_brute_force_and_finds_a_wrong_value(cli, tmp_path,
 
 
 @pytest.mark.parametrize("solver", ["inverse", "cholesky"])
-def test_each_property_with_gaps_gets_the_model_of_its_own_molecules(solver, cli, tmp_path, molecules, described, values):
+def test_each_property_with_gaps_gets_the_model_of_its_own_molecules(
+    solver, cli, tmp_path, molecules, described, values
+):
     rng = np.random.default_rng(0)
     shares = {"whole": 0, "few": 0.02, "some": 0.25, "most": 0.8}
-    gapped = pd.DataFrame({name: np.where(rng.random(2500) < share, np.nan, values[:, 0]) for name, share in shares.items()})
+    gapped = pd.DataFrame(
+        {name: np.where(rng.random(2500) < share, np.nan, values[:, 0]) for name, share in shares.items()}
+    )
     gapped.assign(id=[a.info["id"] for a in molecules]).to_csv(tmp_path / "v.csv", index=False)
     data = {"values": "v.csv", "properties": list(shares)}
     cli("run", run_file(tmp_path, data=data, kernel={"sigma": 1000}, baseline="mean", solver=solver))
@@ -149,7 +158,16 @@ def test_a_learning_curve_equals_separate_runs(descriptor, solver, cli, tmp_path
     assert [point["train"] for point in curve] == [100, 257, 600]
     for point in curve[:2]:
         output = tmp_path / str(point["train"])
-        cli("run", path, "--set", f"split.train={point['train']}", "--set", "learning_curve=[]", "--set", f"output={output}")
+        cli(
+            "run",
+            path,
+            "--set",
+            f"split.train={point['train']}",
+            "--set",
+            "learning_curve=[]",
+            "--set",
+            f"output={output}",
+        )
         alone = predictions(output).loc[test]
         assert point["test"]["U0"]["mae"] == pytest.approx((alone.U0 - alone.U0_reference).abs().mean(), rel=1e-6)
 

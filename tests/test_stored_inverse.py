@@ -61,7 +61,12 @@ def test_intervals_follow_the_kernels_variance_and_cover(trained, cli, tmp_path,
 def test_status_marks_what_the_model_has_not_seen(trained, cli, tmp_path, molecules):
     squeezed = molecules[2000].copy()
     squeezed.positions *= 0.7
-    queries = {"usual": molecules[2001].copy(), "squeezed": squeezed, "small": molecule("C6H6"), "sulfur": molecule("CH3SH")}
+    queries = {
+        "usual": molecules[2001].copy(),
+        "squeezed": squeezed,
+        "small": molecule("C6H6"),
+        "sulfur": molecule("CH3SH"),
+    }
     for name, atoms in queries.items():
         atoms.info = {"id": name}
     ase.io.write(tmp_path / "q.xyz", list(queries.values()))
@@ -89,7 +94,9 @@ def test_added_properties_equal_a_fresh_runs(shared, new_values, cli, tmp_path):
     assert added["properties"] == ["U0", "mu", *names]
     assert_same(predictions(shared)[names], predictions(tmp_path / "run")[names])
     for part in ("test", "loo"):
-        assert [added[part][name]["mae"] for name in names] == pytest.approx([fresh[part][name]["mae"] for name in names])
+        assert [added[part][name]["mae"] for name in names] == pytest.approx(
+            [fresh[part][name]["mae"] for name in names]
+        )
     cli("predict", shared, SAMPLE, "-o", tmp_path / "p.csv")
     assert_same(table(tmp_path / "p.csv")[TRAIN:][["U0", *names]], predictions(shared)[["U0", *names]])
     cli("report", shared)
@@ -137,8 +144,21 @@ def test_unknown_ids_and_interruptions_leave_the_model_whole(shared, new_values,
 def test_what_needs_the_inverse_says_so(shared, new_values, cli, tmp_path):
     new_values.to_csv(tmp_path / "v.csv", index=False)
     cli("run", run_file(tmp_path, train=50, solver="cholesky"))
-    for command in (["add-property", tmp_path / "v.csv"], ["predict", SAMPLE, "-o", tmp_path / "p.csv", "--uncertainty"]):
+    for command in (
+        ["add-property", tmp_path / "v.csv"],
+        ["predict", SAMPLE, "-o", tmp_path / "p.csv", "--uncertainty"],
+    ):
         assert "solver: inverse" in cli(command[0], tmp_path / "run", *command[1:], status=2)
     cli("run", run_file(tmp_path, "other", train=TRAIN))
     shutil.copy(tmp_path / "other" / "inverse.h5", shared)
     assert "another run" in cli("add-property", shared, tmp_path / "v.csv", status=2)
+
+
+def test_queries_keep_the_training_tables_id_column_and_may_hold_anything_else(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("key,x,y\n" + "".join(f"k{i},{i},{2 * i}\n" for i in range(30)))
+    data = {"source": "t.csv", "id": "key", "features": ["x"], "properties": None}
+    cli("run", run_file(tmp_path, train=30, data=data, descriptor=None))
+    for text, ids in (("key,x,note\na,1.5,3\nb,2.5,oops\n", ["a", "b"]), ("x\n1.5\n2.5\n", ["1", "2"])):
+        (tmp_path / "q.csv").write_text(text)
+        cli("predict", tmp_path / "run", tmp_path / "q.csv", "-o", tmp_path / "p.csv")
+        assert table(tmp_path / "p.csv").y[ids].tolist() == pytest.approx([3, 5], abs=0.01)

@@ -30,9 +30,7 @@ if TYPE_CHECKING:
     from onekernel.inputs.config import RunConfig
 
 
-def _molecules(
-    atoms: "Atoms | Iterable[Atoms]", labels: Sequence[str] = (), numbers: Sequence[str] = ()
-) -> Dataset:
+def _molecules(atoms: "Atoms | Iterable[Atoms]", labels: Sequence[str] = (), numbers: Sequence[str] = ()) -> Dataset:
     return from_atoms([atoms] if hasattr(atoms, "positions") else atoms, labels, numbers)  # type: ignore[list-item]
 
 
@@ -71,21 +69,15 @@ class TrainedModel:
             rows = from_frame(queries, labels, numbers, study.feature_columns or ())
         elif isinstance(queries, np.ndarray):
             if labels or numbers:
-                raise InputError(
-                    f"The model needs the columns {', '.join(labels + numbers)}: pass a DataFrame."
-                )
-            rows = Dataset(
-                np.arange(1, len(queries) + 1).astype(str).astype(object), features=_matrix(queries)
-            )
+                raise InputError(f"The model needs the columns {', '.join(labels + numbers)}: pass a DataFrame.")
+            rows = Dataset(np.arange(1, len(queries) + 1).astype(str).astype(object), features=_matrix(queries))
         else:
             rows = _molecules(queries, labels, numbers)
         predictions = predict.predict_rows(World(), Folder(self.folder), self._model, rows, uncertainty)
         index = queries.index if isinstance(queries, pd.DataFrame) else None
         return pd.DataFrame(dict(as_columns(predictions, rows)), index)
 
-    def add_property(
-        self, values: "DataFrame", units: Mapping[str, str] | None = None, force: bool = False
-    ) -> None:
+    def add_property(self, values: "DataFrame", units: Mapping[str, str] | None = None, force: bool = False) -> None:
         """Learns the numeric columns of a table that has an `id` column, and stores them in the folder."""
         if "id" not in values:
             raise InputError("The DataFrame has no column 'id'.")
@@ -126,9 +118,7 @@ def _matrix(rows: ArrayLike) -> Floats:
     return matrix
 
 
-def kernel_matrix(
-    a: ArrayLike, b: ArrayLike | None = None, *, sigma: float, kernel: str = "laplacian"
-) -> Floats:
+def kernel_matrix(a: ArrayLike, b: ArrayLike | None = None, *, sigma: float, kernel: str = "laplacian") -> Floats:
     """The kernel between the rows of `a` and those of `b`, or of `a` again."""
     a, b = _matrix(a), None if b is None else _matrix(b)
     if b is not None and a.shape[1] != b.shape[1]:

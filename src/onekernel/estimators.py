@@ -94,9 +94,7 @@ class HipRegressor(RegressorMixin, BaseEstimator):
         frame = pd.DataFrame(table).rename(columns=str)
 
         def names(group: Any) -> list[str]:
-            return [
-                frame.columns[c] if isinstance(c, int) else c for c in np.atleast_1d(np.array(group, object))
-            ]
+            return [frame.columns[c] if isinstance(c, int) else c for c in np.atleast_1d(np.array(group, object))]
 
         rho, sigma = names(self.rho), names(self.sigma)
         return from_frame(frame.filter(rho + sigma), rho + sigma).labels, rho, sigma

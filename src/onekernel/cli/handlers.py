@@ -59,6 +59,7 @@ def predict(options: Namespace, world: World) -> None:
 
     def read(model: "Model") -> tuple["Dataset", list[Path]]:
         from onekernel.inputs.sources import Source, read_dataset, source_files
+        from onekernel.methods.descriptors.catalogue import GEOMETRIC
 
         study = model.study
         trained_on = study.configuration["data"]
@@ -67,10 +68,14 @@ def predict(options: Namespace, world: World) -> None:
             values=options.values,
             columns=options.columns,
             id=options.id,
+            usual_id=trained_on["id"],
             labels=list(study.training.labels),
+            properties=(),
+            references=model.names,
             numbers=study.baseline.columns,
             features=options.features or study.feature_columns,
             length_unit=options.length_unit or trained_on["length_unit"],
+            periodic=study.configuration["descriptor"] not in GEOMETRIC,
         )
         return read_dataset(source), source_files(source)
 
@@ -83,21 +88,16 @@ def add_property(options: Namespace, world: World) -> str:
     def read(study: "Study") -> "Dataset":
         from onekernel.inputs.sources import read_values
 
-        table = read_values(
-            options.values, columns=options.columns, id=options.id, properties=options.properties
-        )
+        names = {key: getattr(options, key) for key in ("columns", "id", "properties")}
+        table = read_values(options.values, usual_id=study.configuration["data"]["id"], **names)
         if options.id == "position":
             if len(table) != len(study.training):
-                raise InputError(
-                    f"--id position needs the {len(study.training):,} training rows, not {len(table):,}."
-                )
+                raise InputError(f"--id position needs the {len(study.training):,} training rows, not {len(table):,}.")
             table = replace(table, ids=study.training.ids)
         units = dict(assignment.partition("=")[::2] for assignment in options.unit)
         for name, unit in units.items():
             if name not in table.values or not unit:
-                raise InputError(
-                    f"--unit takes NAME=UNIT, not '{name}={unit}'. {suggestion(name, table.values)}"
-                )
+                raise InputError(f"--unit takes NAME=UNIT, not '{name}={unit}'. {suggestion(name, table.values)}")
         return replace(table, units=table.units | units)
 
     added = add_property(world, options.run_dir, read, options.force)
@@ -120,9 +120,7 @@ def convert(options: Namespace) -> str:
     from onekernel.inputs.sources import Source, convert
 
     keys = ("source", "heavy_atoms", "values", "columns", "id", "features")
-    source = Source(
-        **{key: getattr(options, key) for key in keys}, length_unit=options.length_unit or "angstrom"
-    )
+    source = Source(**{key: getattr(options, key) for key in keys}, length_unit=options.length_unit or "angstrom")
     return f"Wrote {len(convert(source, options.output)):,} rows to {options.output}."
 
 

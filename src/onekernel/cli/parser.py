@@ -16,9 +16,7 @@ exit status: 0 done, 2 bad input or configuration, 75 stopped with a checkpoint,
 class _Names(argparse.Action):
     """Collects names given as `a,b`, as `a b`, or by repeating the option."""
 
-    def __call__(
-        self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None
-    ) -> None:
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
         names = [name.strip() for value in values for name in value.split(",") if name.strip()]
         setattr(namespace, self.dest, (getattr(namespace, self.dest) or []) + names)
 
@@ -58,9 +56,7 @@ def _table(parser: argparse.ArgumentParser) -> None:
 
 
 def _source(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--values", type=Path, metavar="TABLE", help="labels and numbers, joined to the input by id"
-    )
+    parser.add_argument("--values", type=Path, metavar="TABLE", help="labels and numbers, joined to the input by id")
     parser.add_argument(
         "--features", type=Path, metavar="MATRIX", help="a .npy or HDF5 matrix, a row for each input row"
     )
@@ -82,9 +78,7 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, purpose: str, *examples: str) -> argparse.ArgumentParser:
         epilog = "examples:\n" + "\n".join(f"  {example}" for example in examples)
         description = f"{purpose[0].upper()}{purpose[1:]}."
-        return commands.add_parser(
-            name, help=purpose, description=description, epilog=epilog, formatter_class=layout
-        )
+        return commands.add_parser(name, help=purpose, description=description, epilog=epilog, formatter_class=layout)
 
     run = command(
         "run",
@@ -93,9 +87,7 @@ def build_parser() -> argparse.ArgumentParser:
         "mpirun -n 2 onekernel run config/qm9-paper.yaml --set split.train=10000",
     )
     _run_file(run)
-    _run_file(
-        command("prepare", "run the serial front end alone, as on a login node", "onekernel prepare run.yaml")
-    )
+    _run_file(command("prepare", "run the serial front end alone, as on a login node", "onekernel prepare run.yaml"))
 
     predict = command(
         "predict",
@@ -115,13 +107,9 @@ def build_parser() -> argparse.ArgumentParser:
         "onekernel add-property runs/qm9 new.csv",
     )
     add.add_argument("run_dir", type=Path, metavar="RUN_DIR")
-    add.add_argument(
-        "values", type=Path, metavar="VALUES.csv", help="an id column, and a column for each property"
-    )
+    add.add_argument("values", type=Path, metavar="VALUES.csv", help="an id column, and a column for each property")
     _names(add, "--properties", "the columns to learn (default: all numeric ones)")
-    add.add_argument(
-        "--unit", action="append", default=[], metavar="NAME=UNIT", help="the unit of a property"
-    )
+    add.add_argument("--unit", action="append", default=[], metavar="NAME=UNIT", help="the unit of a property")
     add.add_argument("--force", action="store_true", help="replace properties that the model already has")
     _table(add)
 
@@ -170,11 +158,7 @@ def build_parser() -> argparse.ArgumentParser:
         command("jobscript", "print the SLURM or PBS script", "onekernel jobscript run.yaml > job.sh"),
         force=False,
     )
-    _run_file(
-        command(
-            "submit", "check and prepare a job, and queue it", "onekernel submit run.yaml --set job.nodes=4"
-        )
-    )
+    _run_file(command("submit", "check and prepare a job, and queue it", "onekernel submit run.yaml --set job.nodes=4"))
     report = command("report", "draw report.html and its plots again", "onekernel report runs/qm9")
     report.add_argument("run_dir", type=Path, metavar="RUN_DIR")
     examples = command("examples", "copy the example data and run files to a new folder", "onekernel examples tour")

@@ -66,18 +66,14 @@ class Plan:
     def rank_bytes(self, root: bool = False) -> float:
         """Peak resident memory."""
         job, grid = self.job, self.grid
-        base = (
-            _RANK_BYTES + _THREAD_BYTES * self.machine.threads + _VECTOR_COPIES * 8 * job.order * job.columns
-        )
+        base = _RANK_BYTES + _THREAD_BYTES * self.machine.threads + _VECTOR_COPIES * 8 * job.order * job.columns
         if root:
             base += _ROOT_BYTES + job.row_bytes * (job.order + job.queries)
         described = grid.rows.count(job.order) + (grid.rows != grid.columns) * grid.columns.count(job.order)
         training = resources.matrix_bytes(grid, job.order, job.dtype) + 8 * job.packed_entries * described
         batch = min(job.queries / self.machine.ranks, batch_rows(job.width, job.entries, job.columns))
         predicting = 8 * (job.packed_entries * batch + root * 3 * job.queries * job.columns)
-        dense_blocks = (
-            3 * 8 * job.width * min(job.order, Kernel(job.kernel).block_type.ROWS) * self.machine.threads
-        )
+        dense_blocks = 3 * 8 * job.width * min(job.order, Kernel(job.kernel).block_type.ROWS) * self.machine.threads
         return max(base + dense_blocks + max(training, predicting), root * job.front_end_bytes)
 
     def node_bytes(self) -> float:
@@ -123,9 +119,7 @@ class Plan:
                 for ranks in range(max(2, math.ceil(self.job.order**2 / 2**31)), 2**31)
                 if Plan(self.job, replace(self.machine, ranks=ranks))._is_addressable()
             )
-            faults.append(
-                f"ScaLAPACK cannot address more than 2^31 elements a rank: use at least {ranks:,} ranks."
-            )
+            faults.append(f"ScaLAPACK cannot address more than 2^31 elements a rank: use at least {ranks:,} ranks.")
         if not self._fits_memory():
             nodes = self.fewest_nodes()
             advice = (
@@ -141,9 +135,7 @@ class Plan:
             )
         needed = self.result_bytes() + checkpoints * self.checkpoint_bytes()
         if needed > (free := free_disk(output)):
-            faults.append(
-                f"The job needs {gibibytes(needed)} of disk in {output}, and {gibibytes(free)} are free."
-            )
+            faults.append(f"The job needs {gibibytes(needed)} of disk in {output}, and {gibibytes(free)} are free.")
         return faults
 
     def check(self, output: Path, checkpoints: bool) -> None:

@@ -23,9 +23,7 @@ _SUBMITTERS = {"slurm": ["sbatch", "--parsable"], "pbs": ["qsub"]}
 log = logging.getLogger("onekernel")
 
 
-def job_script(
-    config: RunConfig, run_file: Path, overrides: Sequence[str] = (), *, portable: bool = False
-) -> str:
+def job_script(config: RunConfig, run_file: Path, overrides: Sequence[str] = (), *, portable: bool = False) -> str:
     """A script that runs the job and continues it until it is done.
 
     A portable one names nothing on this machine: it runs in the folder that it is submitted from, with
@@ -76,14 +74,10 @@ def submit(config: RunConfig, run_file: Path, overrides: Sequence[str] = ()) -> 
             errors="replace",
         )
     except FileNotFoundError as error:
-        raise InputError(
-            f"There is no {program} on the PATH. Submit from the cluster's login node."
-        ) from error
+        raise InputError(f"There is no {program} on the PATH. Submit from the cluster's login node.") from error
     remarks = answer.stderr.strip()
     if answer.returncode or not answer.stdout.strip():
-        raise InputError(
-            f"{program} refused {config.output / SCRIPT_NAME}: {remarks or answer.stdout.strip()}"
-        )
+        raise InputError(f"{program} refused {config.output / SCRIPT_NAME}: {remarks or answer.stdout.strip()}")
     if remarks:
         log.warning("%s", remarks)
     return answer.stdout.strip().splitlines()[-1].partition(";")[0]

@@ -113,11 +113,7 @@ def _choose(key: str, asked: str | None, limits: list[Limit], job: JobConfig) ->
     for limit in limits:
         if (limit.name == asked if asked else limit.automatic) and limit.admits(job):
             return limit.name
-    refuser = (
-        f"The {key} '{asked}' at {job.site} does not take"
-        if asked
-        else f"No default {key} at {job.site} takes"
-    )
+    refuser = f"The {key} '{asked}' at {job.site} does not take" if asked else f"No default {key} at {job.site} takes"
     raise InputError(
         f"{refuser} a job of {job.nodes} node(s) for {clock(job.walltime)}. Change job.nodes, job.walltime "
         f"or job.{key}; a run that needs longer continues in further jobs. The limits are:"

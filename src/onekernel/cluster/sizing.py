@@ -47,9 +47,7 @@ def job_size(draft: Draft, descriptor: Descriptor, order: int | None = None) -> 
     return JobSize(
         order=order,
         queries=len(draft.test),
-        columns=len(settings["data"]["properties"])
-        * sizes
-        * (2 if draft.baseline.name in ("hip", "column") else 1),
+        columns=len(settings["data"]["properties"]) * sizes * (2 if draft.baseline.name in ("hip", "column") else 1),
         kernel=kernel.name,
         solver=settings["solver"],
         width=descriptor.width,

@@ -43,20 +43,14 @@ class Addition:
             raise InputError("The table has no column of numbers to learn.")
         check_names({*model.names, *self.names})
         if model.study.baseline.column in self.names:
-            raise InputError(
-                f"'{model.study.baseline.column}' is the baseline column. Leave it out with --properties."
-            )
+            raise InputError(f"'{model.study.baseline.column}' is the baseline column. Leave it out with --properties.")
         if not force and (known := [name for name in self.names if name in model.names]):
-            raise InputError(
-                f"The model already has {some(known)}. Choose with --properties, or replace with --force."
-            )
+            raise InputError(f"The model already has {some(known)}. Choose with --properties, or replace with --force.")
 
         known_ids = np.concatenate([model.study.training.ids, results.test.ids])
         owners = match_ids(table.ids, known_ids)
         if len(strangers := table.ids[owners < 0]):
-            raise InputError(
-                f"These ids are neither training nor test rows of {folder.path}: {some(strangers)}."
-            )
+            raise InputError(f"These ids are neither training nor test rows of {folder.path}: {some(strangers)}.")
         if len(repeated := known_ids[np.flatnonzero(np.bincount(owners) > 1)]):
             raise InputError(f"The table has several rows for {some(repeated)}.")
         places = np.full(len(known_ids), -1)
@@ -92,9 +86,7 @@ class Addition:
         metrics = merged(without(old.metrics, self.names), test_scores(study, self._fits, queries, learnt))
         metrics = merged(metrics, validation_scores(model, added))
         metrics |= {"properties": model.names, "units": study.training.units}
-        test = replace(
-            self._test, values={n: v for n, v in self._test.values.items() if not np.isnan(v).all()}
-        )
+        test = replace(self._test, values={n: v for n, v in self._test.values.items() if not np.isnan(v).all()})
         results = replace(
             old, model=model, test=test, predictions=replace(old.predictions, values=values), metrics=metrics
         )

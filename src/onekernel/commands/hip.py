@@ -40,10 +40,7 @@ def best_grouping(rows: Dataset, name: str, columns: list[str]) -> tuple[list[st
 
     def error(grouping: tuple[list[str], list[str]]) -> float:
         choice = BaselineChoice("hip", rho=grouping[0], sigma=grouping[1])
-        errors = [
-            choice.fit(fitted, fitted.values[name]).predict(held) - held.values[name]
-            for fitted, held in pairs
-        ]
+        errors = [choice.fit(fitted, fitted.values[name]).predict(held) - held.values[name] for fitted, held in pairs]
         mean = float(np.abs(np.concatenate(errors)).mean())
         log.info("rho: %s; sigma: %s; cross-validated MAE %.4g", *map(", ".join, grouping), mean)
         return mean
@@ -65,9 +62,7 @@ def write_completed(path: Path, model: Model) -> None:
         )
     columns: list[tuple[str, np.ndarray]] = list(sigma.items())
     for index, name in enumerate(names):
-        own = {
-            column: Labels(np.zeros(height, int), texts[index : index + 1]) for column, texts in rho.items()
-        }
+        own = {column: Labels(np.zeros(height, int), texts[index : index + 1]) for column, texts in rho.items()}
         columns.append((name, baseline.model.predict(labels | own)))
     write_csv(path, columns)
 
@@ -84,9 +79,7 @@ def hip(
     columns = data.get("labels")
 
     def configure() -> RunConfig:
-        if bool(columns) == bool(options["rho"] or options["sigma"]) or bool(options["rho"]) != bool(
-            options["sigma"]
-        ):
+        if bool(columns) == bool(options["rho"] or options["sigma"]) or bool(options["rho"]) != bool(options["sigma"]):
             raise InputError("Give either --rho and --sigma, or --labels.")
         if columns and len(set(columns)) < 2:
             raise InputError("--labels needs at least two columns.")

@@ -65,9 +65,7 @@ def backend_gemm_rate(world: World, order: int, dtype: type = np.float64) -> flo
 def info(world: World) -> str:
     error = self_check(world)
     if not error < 1e-9:
-        raise OnekernelError(
-            f"The self-check failed, with an error of {error:.1e}: do not trust this installation."
-        )
+        raise OnekernelError(f"The self-check failed, with an error of {error:.1e}: do not trust this installation.")
     rate = backend_gemm_rate(world, int(_GEMM_ORDER_A_RANK * world.size**0.5))
     mpi, scalapack = _mpi_and_scalapack()
     blas = [

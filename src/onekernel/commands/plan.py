@@ -43,8 +43,7 @@ def plan(config: RunConfig, ranks: int | None) -> tuple[str, list[str]]:
     available = "an unknown amount" if machine.node_memory is None else gibibytes(machine.node_memory)
     share = resources.local_elements(planned.grid, job.order) / resources.MOST_LOCAL_ELEMENTS
     lines = {
-        "training rows": f"{job.order:,}"
-        + (" (more than the data have)" if job.order > len(drafted.training) else ""),
+        "training rows": f"{job.order:,}" + (" (more than the data have)" if job.order > len(drafted.training) else ""),
         "test rows": f"{job.queries:,}",
         "descriptor": f"{drafted.configuration['descriptor']}, {job.width - 1:,} entries",
         "solver": f"{job.solver}, {job.kernel} kernel, factored in {job.dtype.__name__}",

@@ -22,9 +22,7 @@ def require_inverse(model: Model, folder: Folder, purpose: str) -> None:
             f"{purpose} needs the stored inverse, which {folder.path} lacks: train with `solver: inverse`."
         )
     if not folder.inverse.exists():
-        raise InputError(
-            f"{purpose} needs {folder.inverse}, which `solver: inverse` wrote and which is now missing."
-        )
+        raise InputError(f"{purpose} needs {folder.inverse}, which `solver: inverse` wrote and which is now missing.")
 
 
 def predict_rows(world: World, folder: Folder, model: Model, rows: Dataset, uncertainty: bool) -> Predictions:
@@ -64,16 +62,12 @@ def predict(
             raise InputError(f"Cannot write {output}: give the name of a file in a folder that exists.")
         rows, inputs = read(model)
         if output.exists() and any(output.samefile(other) for other in (*inputs, *folder.written())):
-            raise InputError(
-                f"-o {output} would overwrite an input, or a file of the run. Choose another name."
-            )
+            raise InputError(f"-o {output} would overwrite an input, or a file of the run. Choose another name.")
         return rows
 
     rows = world.on_root(queries)
     predictions = predict_rows(world, folder, model, rows, uncertainty)
     world.on_root(lambda: write_predictions(output, predictions, rows))
     if world.is_root:
-        counts = ", ".join(
-            f"{count:,} {status}" for status, count in status_counts(predictions.status).items()
-        )
+        counts = ", ".join(f"{count:,} {status}" for status, count in status_counts(predictions.status).items())
         log.info("Wrote %s: %s.", output, counts)

@@ -26,9 +26,7 @@ def _check(size: JobSize | None, config: RunConfig, machine: Machine | None) -> 
     if size is not None and machine is not None:
         is_long = size.order**3 / (machine.ranks * machine.threads) > _LONG_JOB_FLOPS_A_CORE
         has_limit = config.job is not None or {"ONEKERNEL_DEADLINE", "SLURM_JOB_END_TIME"} & set(os.environ)
-        Plan(size, machine).check(
-            config.output, bool(is_long or has_limit or config.checkpoint.every is not None)
-        )
+        Plan(size, machine).check(config.output, bool(is_long or has_limit or config.checkpoint.every is not None))
 
 
 def _prepared_for(folder: Folder) -> str | None:
@@ -41,9 +39,7 @@ def _prepared_for(folder: Folder) -> str | None:
         return None
 
 
-def ensure_prepared(
-    config: RunConfig, machine: Machine | None, force: bool, make_draft: MakeDraft = None
-) -> bool:
+def ensure_prepared(config: RunConfig, machine: Machine | None, force: bool, make_draft: MakeDraft = None) -> bool:
     """Leaves prepared.h5 current, and returns True; or returns False if this very job has finished.
 
     The caller has claimed the folder. Nothing in it is removed before the new job has passed its checks.
@@ -72,15 +68,11 @@ def ensure_prepared(
         else:
             obstacle = "" if folder.prepared.exists() else some([path.name for path in folder.written()])
     if obstacle and not force:
-        raise InputError(
-            f"{folder.path} holds {obstacle}. Choose another output, or pass --force to replace it."
-        )
+        raise InputError(f"{folder.path} holds {obstacle}. Choose another output, or pass --force to replace it.")
 
     with stopwatch.stage("reading"):
         drafted = (make_draft or draft)(config)
-    log.info(
-        "Training on %s rows, and testing on %s.", f"{len(drafted.training):,}", f"{len(drafted.test):,}"
-    )
+    log.info("Training on %s rows, and testing on %s.", f"{len(drafted.training):,}", f"{len(drafted.test):,}")
     with stopwatch.stage("descriptors"):
         descriptor = descriptor_of(drafted)
         size = None if descriptor is None else job_size(drafted, descriptor)

@@ -34,8 +34,6 @@ def shortest_texts(values: Floats) -> pa.Array:
 
 def lines(columns: Sequence[np.ndarray], separator: str) -> pa.Buffer:
     """Columns of text or numbers, side by side."""
-    cells = [
-        from_texts(column) if column.dtype.kind in "OU" else shortest_texts(column) for column in columns
-    ]
+    cells = [from_texts(column) if column.dtype.kind in "OU" else shortest_texts(column) for column in columns]
     rows = pc.binary_join_element_wise(*cells, scalar(separator), null_handling="replace")
     return pc.binary_join_element_wise(rows, scalar(""), scalar("\n")).buffers()[2]

@@ -48,9 +48,7 @@ class Molecules:
         occurs = np.bincount(self.numbers, minlength=len(SYMBOLS)) > 0
         width = int(occurs.sum())
         cells = np.repeat(np.arange(len(self)) * width, self.sizes) + (np.cumsum(occurs) - 1)[self.numbers]
-        return np.flatnonzero(occurs), np.bincount(cells, minlength=len(self) * width).reshape(
-            len(self), width
-        )
+        return np.flatnonzero(occurs), np.bincount(cells, minlength=len(self) * width).reshape(len(self), width)
 
     def elements(self) -> Integers:
         """The atomic numbers that occur, rising."""

@@ -158,9 +158,7 @@ def write_record(file: h5py.Group, record: object) -> None:
     put_json("index", describe(record, ""))
 
 
-def read_record(
-    file: h5py.Group, types: Iterable[type] = (), part: str | None = None, *, lazy: bool = False
-) -> Any:
+def read_record(file: h5py.Group, types: Iterable[type] = (), part: str | None = None, *, lazy: bool = False) -> Any:
     """The record in a file, or one of its fields. Tuples come back as lists; `lazy` leaves arrays on disk."""
     classes = {cls.__name__: cls for cls in (*DATASET_TYPES, *types)}
 

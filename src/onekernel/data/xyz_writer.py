@@ -34,9 +34,7 @@ def write_xyz(path: Path, dataset: Dataset) -> None:
     if molecules is None:
         raise ValueError("The data set has no molecules.")
     texts = {"id": dataset.ids}
-    texts |= {
-        name: column.texts() for name, column in dataset.labels.items() if name.lower() not in _RESERVED
-    }
+    texts |= {name: column.texts() for name, column in dataset.labels.items() if name.lower() not in _RESERVED}
     numbers = {name: column for name, column in dataset.values.items() if name.lower() not in _RESERVED}
     for name, column in ("charge", molecules.charges), ("multiplicity", molecules.multiplicities):
         numbers[name] = np.where(column == 0, np.nan, column)

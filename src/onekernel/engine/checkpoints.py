@@ -85,9 +85,7 @@ class NoCheckpoints:
 
 
 class Checkpoints(NoCheckpoints):
-    def __init__(
-        self, world: World, folder: Path, token: str, every: float | None, stopwatch: Stopwatch
-    ) -> None:
+    def __init__(self, world: World, folder: Path, token: str, every: float | None, stopwatch: Stopwatch) -> None:
         """`token` names the prepared job: files with another are never used."""
         self._world, self._folder, self._token, self._every = world, folder, token, every
         self._stopwatch = stopwatch

@@ -81,9 +81,7 @@ class GapSolver:
             for side, (index, column) in zip(right_sides.T, places[batch], strict=True):
                 side[self._gapped[index].missing] = weights[index][:, column]
             extents = np.array([self._gapped[index].extent for index, _ in places[batch]])
-            for place, solution in zip(
-                places[batch], self._solve_by_extent(right_sides, extents).T, strict=True
-            ):
+            for place, solution in zip(places[batch], self._solve_by_extent(right_sides, extents).T, strict=True):
                 yield *place, solution
 
     def __call__(self, right_sides: Floats) -> Floats:

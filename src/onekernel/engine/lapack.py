@@ -9,13 +9,11 @@ from typing import Any
 from scipy.linalg import cython_blas, cython_lapack
 
 from onekernel.data.threads import loaded_blas, single_threaded_blas, spans, thread_count, thread_each
-from onekernel.engine.world import World
 from onekernel.engine.matrix import Backend, View
+from onekernel.engine.world import World
 
 _capsule_name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 _WIDEST_STRIP = 2048
 _NARROWEST_STRIP = 128

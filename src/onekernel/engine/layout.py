@@ -65,6 +65,5 @@ class Grid:
         """How many elements those blocks hold."""
         height = self.rows.count(order)
         return sum(
-            (height - self.rows.count(j * BLOCK)) * min(BLOCK, order - j * BLOCK)
-            for j in self.columns.blocks(order)
+            (height - self.rows.count(j * BLOCK)) * min(BLOCK, order - j * BLOCK) for j in self.columns.blocks(order)
         )

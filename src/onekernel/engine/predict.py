@@ -130,9 +130,7 @@ class Predictor:
         count = world.broadcast(len(rounds))
         with progress("predictions") as report:
             for done in range(count):
-                batch = world.scatter(
-                    None if queries is None else [queries.take(rows) for rows in rounds[done]]
-                )
+                batch = world.scatter(None if queries is None else [queries.take(rows) for rows in rounds[done]])
                 with world.together():
                     results = self._batch(batch)
                 for rank, part in enumerate(world.gather(results)):

@@ -58,9 +58,7 @@ def refine(
         residual -= step * image
 
         left, rounding = np.abs(residual).max(axis=0), 8 * _EPSILON * np.sqrt(_dot(x, x))
-        error, converged = agree(
-            (float((left + rounding).max()), bool((left <= np.maximum(GOAL, rounding)).all()))
-        )
+        error, converged = agree((float((left + rounding).max()), bool((left <= np.maximum(GOAL, rounding)).all())))
         if converged and error <= LIMIT:
             return x * scale, error
         errors.append(error)

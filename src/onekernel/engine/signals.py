@@ -10,9 +10,7 @@ stop_requested = threading.Event()
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    numbers = (
-        (signal.SIGUSR1, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    )
+    numbers = (signal.SIGUSR1, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, lambda *_: stop_requested.set()) for number in numbers}
     try:
         yield

@@ -36,9 +36,7 @@ def file_bytes(order: int, dtype: Any) -> int:
     return blocks * (blocks + 1) // 2 * BLOCK**2 * np.dtype(dtype).itemsize
 
 
-def _lay_out(
-    path: Path, kind: str, matrix: Matrix, attributes: dict[str, Any], ids: list[str]
-) -> tuple[int, int]:
+def _lay_out(path: Path, kind: str, matrix: Matrix, attributes: dict[str, Any], ids: list[str]) -> tuple[int, int]:
     """Creates the file, and returns the offsets of its tiles and of their checksums."""
     order = matrix.shape[0]
     count = file_bytes(order, np.uint8) // BLOCK**2

@@ -41,9 +41,7 @@ class IllConditioned(OnekernelError):
 def explained(failure: IllConditioned, kernel: Kernel, ids: list[str]) -> OnekernelError:
     """The failure with its cause. Only rank 0 knows the ids."""
     where = (
-        f" at '{ids[failure.row]}', which adds nothing to the rows before it"
-        if ids and failure.row is not None
-        else ""
+        f" at '{ids[failure.row]}', which adds nothing to the rows before it" if ids and failure.row is not None else ""
     )
     return OnekernelError(
         f"The kernel is too close to singular: {failure}{where}. With sigma = {kernel.sigma:.6g} and lambda = "
@@ -114,9 +112,7 @@ class Trainer:
         """Solves for all columns. Given `store`, it also inverts the kernel, and hands it over."""
         members = np.arange(len(self.descriptors))
         invert = store is not None
-        return self._by_pattern(
-            targets, invert, lambda most: self._from_factor("whole", members, most, invert, store)
-        )
+        return self._by_pattern(targets, invert, lambda most: self._from_factor("whole", members, most, invert, store))
 
     def train_from_inverse(self, targets: Targets, inverse: StoredInverse, diagonal: Floats) -> Solution:
         def solve(most: Targets) -> Solution:
@@ -128,9 +124,7 @@ class Trainer:
 
         return self._by_pattern(targets, True, solve)
 
-    def _by_pattern(
-        self, targets: Targets, invert: bool, solve_whole: Callable[[Targets], Solution]
-    ) -> Solution:
+    def _by_pattern(self, targets: Targets, invert: bool, solve_whole: Callable[[Targets], Solution]) -> Solution:
         """Solves most columns with the whole kernel, and those with many gaps with a factor of their own."""
         sparse = worth_factoring(patterns(~np.isnan(targets.values), targets.extents))
         values, extents = targets.values.copy(), targets.extents.copy()
@@ -238,9 +232,7 @@ class Trainer:
             return 0.999 * sums / np.sqrt(sums.sum())  # the largest that leaves K positive definite, nearly
 
         (shift,) = self.checkpoints.remember(f"{name}-shift", lambda: [find_shift()])
-        matrix, sweep, done = self._restore_or_build(
-            name, members, dtype=np.float32, shift=shift, jitter=_JITTER
-        )
+        matrix, sweep, done = self._restore_or_build(name, members, dtype=np.float32, shift=shift, jitter=_JITTER)
         solve_shifted = partial(cholesky.solve, backend_for(self.world), matrix)
         solved_shift = cache(lambda order: solve_shifted(shift[:order, None])[:, 0])
 
@@ -261,9 +253,7 @@ class Trainer:
         solution.precision = "mixed"
         return solution
 
-    def _solve(
-        self, members: Integers, solve: Solve, targets: Targets, invert: bool, probe: bool = False
-    ) -> Solution:
+    def _solve(self, members: Integers, solve: Solve, targets: Targets, invert: bool, probe: bool = False) -> Solution:
         known = ~np.isnan(targets.values) & (np.arange(len(members))[:, None] < targets.extents)
         values = np.where(known, targets.values, 0)
         try:
@@ -278,9 +268,7 @@ class Trainer:
         except np.linalg.LinAlgError:
             raise IllConditioned("the rows with gaps cannot be taken out") from None
         except NoConvergence as failure:
-            raise IllConditioned(
-                f"the solution is off by {failure.residual:.0e} of the values' spread"
-            ) from None
+            raise IllConditioned(f"the solution is off by {failure.residual:.0e} of the values' spread") from None
         return Solution(coefficients, residual, own_diagonals=-solver.diagonal_losses() if invert else None)
 
     def _probe(self, coefficients: Floats, values: Floats, known: np.ndarray) -> float:

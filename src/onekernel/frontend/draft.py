@@ -58,6 +58,7 @@ def source_of(config: RunConfig) -> Source:
         numbers=baseline.columns,
         features=data.features,
         length_unit=data.length_unit,
+        periodic=config.descriptor not in (None, *GEOMETRIC),
     )
 
 
@@ -106,21 +107,15 @@ def draft(config: RunConfig, sketch: bool = False) -> Draft:
     baseline = _baseline_of(config, data.molecules is not None)
     properties = config.data.properties or [name for name in data.values if name != baseline.column]
     if not properties:
-        raise InputError(
-            f"{config.data.source} has no numbers to learn. Give a table of them as `data.values`."
-        )
+        raise InputError(f"{config.data.source} has no numbers to learn. Give a table of them as `data.values`.")
     check_names(properties)
     if baseline.name == "elements" and data.molecules is None:
         raise InputError(f"`baseline: elements` needs molecules, and {config.data.source} is a table.")
     for name, unit in config.data.units.items():
         if name not in data.values and config.data.properties is None:
-            raise InputError(
-                f"data.units names '{name}', which is no property. {suggestion(name, properties)}"
-            )
+            raise InputError(f"data.units names '{name}', which is no property. {suggestion(name, properties)}")
         if config.data.source == "qm9" and data.units.get(name, unit) != unit:
-            raise InputError(
-                f"QM9 gives {name} in {data.units[name]}; data.units cannot convert it to {unit}."
-            )
+            raise InputError(f"QM9 gives {name} in {data.units[name]}; data.units cannot convert it to {unit}.")
 
     descriptor = _descriptor_of(config, data)
     imagined = sketch and isinstance(config.split.train, int) and config.split.train > len(data)

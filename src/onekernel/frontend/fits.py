@@ -85,13 +85,9 @@ class Fitter:
 
         distances, kernel = self._distances(np.frombuffer(sample, np.intp)), self._kernel()
         try:
-            return inverse_from(
-                cholesky(kernel if kernel.sigma else kernel.spanning(distances.max()), distances)
-            )
+            return inverse_from(cholesky(kernel if kernel.sigma else kernel.spanning(distances.max()), distances))
         except np.linalg.LinAlgError:
-            raise InputError(
-                f"The kernel is singular with lambda = {kernel.ridge:g}. Try `lambda: auto`."
-            ) from None
+            raise InputError(f"The kernel is singular with lambda = {kernel.ridge:g}. Try `lambda: auto`.") from None
 
     def check(self, names: list[str]) -> None:
         """Refuses properties without training values, and duplicate molecules that disagree."""
@@ -113,13 +109,13 @@ class Fitter:
         def fold_errors(lower: Floats) -> Floats:
             inverse = tuning.inverse_from(lower)
             parts = [self._folds(name, size).errors_of_parts(sample, inverse) for name in names]
-            return np.array([best_blend(errors)[1] for errors in parts])
+            # The kernel alone counts too: it is a fair rival only at a sigma and lambda that suit it.
+            both = np.array([(best_blend(errors) @ errors, errors[1]) for errors in parts])
+            return np.nansum(np.abs(both), axis=2)
 
         errors: tuning.Errors = fold_errors
         if not study.validates_by_folds:
-            errors = tuning.leave_one_out(
-                np.column_stack([self.fit(n).targets(study)[0][sample] for n in names])
-            )
+            errors = tuning.leave_one_out(np.column_stack([self.fit(n).targets(study)[0][sample] for n in names]))
         kernel = tuning.tune(self._kernel(), self._distances(sample), errors, sigma=sigma, ridge=ridge)
         self.study = replace(study, kernel=kernel)
 

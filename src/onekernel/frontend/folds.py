@@ -57,9 +57,7 @@ class Folds:
         self._baselines = np.full((FOLDS, len(choices), study.order()), np.nan)
         seen = np.full(size, np.nan)
         for fold in range(FOLDS):
-            inside, outside = (
-                np.flatnonzero(known & side) for side in (fold_of_row != fold, fold_of_row == fold)
-            )
+            inside, outside = (np.flatnonzero(known & side) for side in (fold_of_row != fold, fold_of_row == fold))
             if not (len(inside) and len(outside)):
                 continue
             fitted = [choice.fit(rows.take(inside), values[inside]) for choice in choices]
@@ -94,14 +92,12 @@ class Folds:
 
     def of_delta(self, sample: Integers, inverse: Floats) -> Validation:
         parts = self.errors_of_parts(sample, inverse)
-        blend = best_blend(parts)[0]
+        blend = best_blend(parts)
         errors = np.full(len(self.values), np.nan)
         errors[sample] = blend @ parts
         return Validation(errors, self._seen, blend.tolist())
 
 
-def best_blend(errors_of_parts: Floats) -> tuple[Floats, float]:
-    """The weights with the least mean absolute error, and that error."""
-    errors = errors_of_parts[:, ~np.isnan(errors_of_parts[0])]
-    means = np.abs(_BLENDS @ errors).sum(axis=1) / max(1, errors.shape[1])
-    return _BLENDS[means.argmin()], float(means.min())
+def best_blend(errors_of_parts: Floats) -> Floats:
+    """The weights with the least mean absolute error."""
+    return _BLENDS[np.nansum(np.abs(_BLENDS @ errors_of_parts), axis=1).argmin()]

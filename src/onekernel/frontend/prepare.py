@@ -22,9 +22,7 @@ from onekernel.methods.kernels import Kernel
 def descriptor_of(draft: Draft) -> Descriptor | None:
     name, training = draft.configuration["descriptor"], draft.training
     if name == "onehot":
-        training = replace(
-            training, labels={c: training.labels[c] for c in draft.configuration["data"]["labels"]}
-        )
+        training = replace(training, labels={c: training.labels[c] for c in draft.configuration["data"]["labels"]})
     return None if name == "none" else fit_descriptor(name, training)
 
 
@@ -53,9 +51,7 @@ def prepare(draft: Draft, descriptor: Descriptor | None, fingerprint: str, stopw
         with stopwatch.stage("descriptors"):
             descriptors, kernel_rows, distance = _describe(draft, descriptor, kernel.norm)
     training = replace(draft.training, features=None, units=configuration["data"]["units"])
-    study = Study(
-        uuid.uuid4().hex, configuration, descriptor, kernel, draft.baseline, training, kernel_rows, distance
-    )
+    study = Study(uuid.uuid4().hex, configuration, descriptor, kernel, draft.baseline, training, kernel_rows, distance)
 
     fitter = Fitter(study, descriptors)
     fitter.check(names)
@@ -63,7 +59,5 @@ def prepare(draft: Draft, descriptor: Descriptor | None, fingerprint: str, stopw
         with stopwatch.stage("tuning"):
             fitter.tune(names, sigma=tunes_sigma(configuration), ridge=settings["lambda"] == "auto")
     with stopwatch.stage("baseline"):
-        fits = [
-            fitter.fit(name, n) for n in sorted({*configuration["learning_curve"], size}) for name in names
-        ]
+        fits = [fitter.fit(name, n) for n in sorted({*configuration["learning_curve"], size}) for name in names]
     return Prepared(fingerprint, fitter.study, fits, draft.test, descriptors, stopwatch.seconds)

@@ -63,6 +63,4 @@ def check_names(names: Iterable[str]) -> None:
     names = list(names)
     taken = {"id", "status", *(name + suffix for name in names for suffix in ("_reference", "_ci95"))}
     if clashes := [name for name in names if name in taken]:
-        raise InputError(
-            f"The predictions have another column named {some(clashes)}. Rename or leave it out."
-        )
+        raise InputError(f"The predictions have another column named {some(clashes)}. Rename or leave it out.")

@@ -61,9 +61,7 @@ def tune(kernel: Kernel, distances: Floats, errors: Errors, *, sigma: bool, ridg
             return 1e6
 
     # The error is flat wherever lambda is far too small, so a coarse scan comes first.
-    scan = (
-        [(0, decade) for decade in (-7, -5, -3, -1)] if ridge else [(octave, 0) for octave in (-6, -3, 0, 3)]
-    )
+    scan = [(0, decade) for decade in (-7, -5, -3, -1)] if ridge else [(octave, 0) for octave in (-6, -3, 0, 3)]
     start = min((np.array(point, float)[free] for point in scan), key=loss)
     steps = np.diag([1.5, -1.0])[np.ix_(free, free)]
     options = {
@@ -72,11 +70,7 @@ def tune(kernel: Kernel, distances: Floats, errors: Errors, *, sigma: bool, ridg
         "xatol": 0.4,
         "fatol": 2e-3,
     }
-    best = minimize(
-        loss, start, method="Nelder-Mead", bounds=np.array([_OCTAVES, _DECADES])[free], options=options
-    )
+    best = minimize(loss, start, method="Nelder-Mead", bounds=np.array([_OCTAVES, _DECADES])[free], options=options)
     if best.fun >= 1e6:
-        raise InputError(
-            f"The kernel is singular at every sigma with lambda = {kernel.ridge:g}. Try `lambda: auto`."
-        )
+        raise InputError(f"The kernel is singular at every sigma with lambda = {kernel.ridge:g}. Try `lambda: auto`.")
     return at(best.x) if sigma else replace(at(best.x), sigma=kernel.sigma)

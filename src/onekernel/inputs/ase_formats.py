@@ -36,9 +36,7 @@ def _records(name: str, data: bytes) -> Iterator[tuple[int, list[str]]]:
 
 def _formal_charge(lines: list[str], size: int) -> int:
     """`M  CHG` lines overrule the older codes in the atom block."""
-    if listed := [
-        int(charge) for line in lines if line.startswith("M  CHG") for charge in line.split()[4::2]
-    ]:
+    if listed := [int(charge) for line in lines if line.startswith("M  CHG") for charge in line.split()[4::2]]:
         return sum(listed)
     return sum(_OLD_CHARGES.get(line[36:39].strip(), 0) for line in lines[4 : 4 + size])
 
@@ -54,9 +52,7 @@ def read_sdf(frames: Frames, name: str, data: bytes) -> None:
         if "\nM  END" not in text:
             raise InputError(f"{place}: the record is truncated, as it has no line 'M  END'.")
         try:
-            atoms = read_molfile(
-                io.StringIO(re.sub(r"(?m)^(.{30} )[DT] ", r"\1H ", text.partition("\nM  END")[0]))
-            )
+            atoms = read_molfile(io.StringIO(re.sub(r"(?m)^(.{30} )[DT] ", r"\1H ", text.partition("\nM  END")[0])))
             if len(atoms) < int(lines[3][:3]):
                 raise ValueError("there are fewer atoms than its count")
             charge = _formal_charge(lines, len(atoms))
@@ -83,14 +79,10 @@ def read_database(path: Path) -> Table:
     """Each row's keys, with its energy if it has one. Its id is its `name`, or else the database's own."""
     frames = Frames()
     try:
-        with closing(
-            _Snapshot(str(path), use_lock_file=False, serial=True).select(include_data=False)
-        ) as rows:
+        with closing(_Snapshot(str(path), use_lock_file=False, serial=True).select(include_data=False)) as rows:
             for row in rows:
                 keys = {"energy": row.energy} if "energy" in row else {}
-                add_atoms(
-                    frames, f"{path}, row {row.id}", row.toatoms(), keys | row.key_value_pairs, str(row.id)
-                )
+                add_atoms(frames, f"{path}, row {row.id}", row.toatoms(), keys | row.key_value_pairs, str(row.id))
     except (sqlite3.Error, OSError) as error:
         raise InputError(f"{path} is damaged, or is not an ASE database: {error}.") from error
     frames.end_file(str(path))

@@ -83,9 +83,7 @@ def find_files(source: str, report: bool = False) -> list[Path]:
     elif path.exists():
         return [path]
     elif not (names := glob.glob(source, recursive=True)):  # noqa: PTH207
-        raise InputError(
-            f"No file matches {source}." if glob.has_magic(source) else f"{source} does not exist."
-        )
+        raise InputError(f"No file matches {source}." if glob.has_magic(source) else f"{source} does not exist.")
     elif len(names) == 1:
         return find_files(names[0], report) if Path(names[0]).exists() else [Path(names[0])]
     wanted = {name for name in names if name_parts(name)[1] in MOLECULE_SUFFIXES + ARCHIVE_SUFFIXES}
@@ -201,9 +199,7 @@ def utf8(name: object, data: bytes) -> bytes:
         fault = error.start
     if fault >= 0:
         line = data.count(b"\n", 0, fault) + 1
-        raise InputError(
-            f"{name}, line {line}: this is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8)."
-        )
+        raise InputError(f"{name}, line {line}: this is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).")
     return data.removeprefix(codecs.BOM_UTF8)
 
 

@@ -75,9 +75,7 @@ def _measure(batch: tuple[Integers, NDArray[np.uint8], Floats]) -> tuple[Integer
 
 def _unless_scanned(suspects: Flags, molecules: Molecules) -> Flags:
     """Clears the small molecules that also occur with other bond lengths."""
-    kind = (
-        np.add.reduceat(molecules.numbers, molecules.starts, dtype=int) * (_SCAN_ATOMS + 1) + molecules.sizes
-    )
+    kind = np.add.reduceat(molecules.numbers, molecules.starts, dtype=int) * (_SCAN_ATOMS + 1) + molecules.sizes
     small = molecules.sizes <= _SCAN_ATOMS
     return suspects & ~(small & np.isin(kind, kind[small & ~suspects]))
 

@@ -15,9 +15,7 @@ from onekernel.inputs.files import name_parts
 POSITION = "position"
 
 # Names and SMILES have dots and slashes too, so only a chemist's file name makes an id a path.
-_FILE_NAME = re.compile(
-    r"\.(e?xyz|extxyz|sdf?|mol2?|pdb|log|out|com|gjf|inp|f?chk)(\.(gz|bz2|xz))?(:[0-9]+)?$", re.I
-)
+_FILE_NAME = re.compile(r"\.(e?xyz|extxyz|sdf?|mol2?|pdb|log|out|com|gjf|inp|f?chk)(\.(gz|bz2|xz))?(:[0-9]+)?$", re.I)
 
 
 def id_stem(text: str) -> str:
@@ -75,9 +73,7 @@ def match_ids(ids: Sequence[str] | Texts, known: Sequence[str] | Texts) -> Integ
             by_stem[stem] = -1 if stem in by_stem else index
         for row in missing.tolist():
             stem = id_stem(ids[row])
-            found[row] = by_stem.get(
-                stem, by_stem.get(re.split(r"[/\\]", stem)[-1], -1) if _is_path(stem) else -1
-            )
+            found[row] = by_stem.get(stem, by_stem.get(re.split(r"[/\\]", stem)[-1], -1) if _is_path(stem) else -1)
     return found
 
 
@@ -103,9 +99,7 @@ def join(source: Table, kept: Integers, values: Table, column: str | None) -> Ta
         refuse_rows(
             owners < 0,
             values.where,
-            lambda row: (
-                f"the id '{ids[row]}' matches nothing in {source.name}, whose ids are {some(known, 3)}."
-            ),
+            lambda row: f"the id '{ids[row]}' matches nothing in {source.name}, whose ids are {some(known, 3)}.",
         )
         check_unique(values, known[owners])
         rows = np.full(source.size, -1)
@@ -114,9 +108,7 @@ def join(source: Table, kept: Integers, values: Table, column: str | None) -> Ta
         refuse_rows(
             rows < 0,
             lambda row: source.where(int(kept[row])),
-            lambda row: (
-                f"the id '{known[kept[row]]}' has no row in {values.name}. Give it one; cells may be empty."
-            ),
+            lambda row: f"the id '{known[kept[row]]}' has no row in {values.name}. Give it one; cells may be empty.",
         )
     source = source.take(kept)
     return replace(

@@ -129,6 +129,4 @@ class Layout:
                 cells = (cells + [""] * width)[:width]
             yield line, cells
         if total:
-            raise InputError(
-                f"{self.name}, line {total[0]}: '{total[1]}' sums up the table. Delete this row."
-            )
+            raise InputError(f"{self.name}, line {total[0]}: '{total[1]}' sums up the table. Delete this row.")

@@ -84,9 +84,7 @@ def with_states(table: Table, molecules: Molecules) -> Molecules:
     # Some programs mean 2S by "spin" and others 2S + 1. The count of electrons tells which.
     spin = _state(table, _SPIN_KEYS)
     electrons = np.add.reduceat(molecules.numbers, molecules.starts, dtype=int) - charges
-    from_spin = np.select(
-        [spin % 1 > 0, (spin == 0) | ((electrons - spin) % 2 == 0)], [2 * spin + 1, spin + 1], spin
-    )
+    from_spin = np.select([spin % 1 > 0, (spin == 0) | ((electrons - spin) % 2 == 0)], [2 * spin + 1, spin + 1], spin)
     multiplicities = molecules.multiplicities
     for given in from_spin, _state(table, _MULTIPLICITY_KEYS):
         multiplicities = np.where(np.isnan(given), multiplicities, given)

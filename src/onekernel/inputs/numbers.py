@@ -15,9 +15,7 @@ from onekernel.data.dataset import Floats, Texts
 TEXT = np.inf  # nothing like a number
 FAULTY = -np.inf  # meant as a number: NaN, infinity, 5%, 1.2 eV, an ambiguous 1,234
 
-GAP_MARKS = frozenset(
-    {"", "na", "n/a", "#n/a", "#na", "<na>", "n.a.", "null", "none", "-", "\u2013", "\u2014"}
-)
+GAP_MARKS = frozenset({"", "na", "n/a", "#n/a", "#na", "<na>", "n.a.", "null", "none", "-", "\u2013", "\u2014"})
 
 _EXPONENT = re.compile(r"(?<=[0-9.])(?:\*\^|[dD])(?=[-+]?[0-9])")
 _SPACED_GROUP = re.compile(r"(?<=[0-9])[ '\u2019\xa0\u2009\u202f](?=[0-9]{3}(?![0-9]))")

@@ -39,11 +39,7 @@ def add_atoms(frames: Frames, place: str, atoms: "Atoms", keys: Mapping[str, Any
         state["charge"] = charge
     if unpaired := round(float(np.linalg.norm(atoms.get_initial_magnetic_moments().sum(axis=0)))):
         state["uhf"] = unpaired
-    texts = {
-        str(key): cell_text(value)
-        for key, value in {**state, **keys}.items()
-        if isinstance(value, str | Real)
-    }
+    texts = {str(key): cell_text(value) for key, value in {**state, **keys}.items() if isinstance(value, str | Real)}
     frames.add(place, len(atoms), texts | ({"pbc": "T"} if atoms.pbc.any() else {}), title)
     frames.add_atoms(atoms.numbers, atoms.positions)
 

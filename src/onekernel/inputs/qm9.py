@@ -82,9 +82,7 @@ def _read_batch(batch: Any) -> dict[str, np.ndarray]:
 
     starts, wavenumbers = numbers_in("Harmonic_Freq_cmi")
     # Every symbol is one letter.
-    letters = np.frombuffer(
-        "".join(batch["Elements"].to_pylist()).encode().translate(None, b"[]', "), np.uint8
-    )
+    letters = np.frombuffer("".join(batch["Elements"].to_pylist()).encode().translate(None, b"[]', "), np.uint8)
     number_of = np.zeros(128, np.uint8)
     number_of[[ord(SYMBOLS[number]) for number in _ELEMENTS]] = _ELEMENTS
     return {

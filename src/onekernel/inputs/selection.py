@@ -70,9 +70,7 @@ def _properties(table: Table, names: Sequence[str] | None, taken: set[str]) -> d
         _refuse_faults(table, name, values, advice)
         if len(gaps):
             ids = some(np.asarray(table.ids)[gaps])
-            log.warning(
-                "'%s' has gaps in %s of %s rows (ids %s).", name, f"{len(gaps):,}", f"{len(values):,}", ids
-            )
+            log.warning("'%s' has gaps in %s of %s rows (ids %s).", name, f"{len(gaps):,}", f"{len(values):,}", ids)
         properties[name] = values
     return properties
 

@@ -45,11 +45,14 @@ class Source:
     values: Path | None = None  # a table that is joined to the source by id
     columns: Sequence[str] | None = None  # for a table with no header
     id: str | None = None  # the id column, or "position"
+    usual_id: str | None = None  # the id column where none is given and the table has this one
     labels: Sequence[str] = ()
     properties: Sequence[str] | None = None  # None: the numeric columns that have no other use
+    references: Sequence[str] = ()  # further properties, where the source has them
     numbers: Sequence[str] = ()  # further numeric columns, with no gaps
     features: Path | Sequence[str] | None = None  # a matrix with a row for each of the source's, or columns
     length_unit: str = "angstrom"
+    periodic: bool = False  # whether the model can do with periodic cells, as it ignores geometry
 
     @property
     def feature_columns(self) -> Sequence[str]:
@@ -88,7 +91,7 @@ def _read_source(spec: Source) -> Table:
         table = read_molecules(spec.source, paths)
     else:
         return _read_table(paths[0], None if spec.values else spec.columns)
-    if spec.features is None:
+    if spec.features is None and not spec.periodic:
         refuse_periodic(table)
     return replace(
         table, molecules=table.molecules and checked_geometry(table.molecules, table.where, spec.length_unit)
@@ -104,8 +107,7 @@ def _kept_rows(table: Table, heavy_atoms: int | None) -> Integers:
     kept = np.flatnonzero(counts == heavy_atoms)
     if not len(kept):
         raise InputError(
-            f"No molecule of {table.name} has {heavy_atoms} heavy atoms: "
-            f"they have {counts.min()} to {counts.max()}."
+            f"No molecule of {table.name} has {heavy_atoms} heavy atoms: they have {counts.min()} to {counts.max()}."
         )
     if len(kept) < table.size:
         log.info(
@@ -115,6 +117,10 @@ def _kept_rows(table: Table, heavy_atoms: int | None) -> Integers:
             heavy_atoms,
         )
     return kept
+
+
+def _id_column(table: Table, given: str | None, usual: str | None) -> str | None:
+    return given or (usual if usual in table.columns else None)
 
 
 def _read_joined(spec: Source) -> Table:
@@ -128,17 +134,22 @@ def _read_joined(spec: Source) -> Table:
         table = replace(table, features=matrix.features)
     kept = _kept_rows(table, spec.heavy_atoms)
     if spec.values is not None:
+        values = _read_table(spec.values, spec.columns)
+        column = _id_column(values, spec.id, spec.usual_id)
         # A table of labels or features may share its id column with the table of values.
-        shared = table.ids is None and spec.id in table.columns and spec.id != POSITION
-        table = identify(table, spec.id if shared else None)
-        return join(table, kept, _read_table(spec.values, spec.columns), spec.id)
-    table = identify(table, spec.id)
+        shared = table.ids is None and column in table.columns and column != POSITION
+        table = identify(table, column if shared else None)
+        return join(table, kept, values, column)
+    table = identify(table, _id_column(table, spec.id, spec.usual_id))
     return table if len(kept) == table.size else table.take(kept)
 
 
 def read_dataset(spec: Source) -> Dataset:
     """The rows of a source in its own order, with everything checked."""
-    return select(_read_joined(spec), spec.labels, spec.properties, spec.numbers, spec.feature_columns)
+    table, properties = _read_joined(spec), spec.properties
+    if properties is not None:
+        properties = [*properties, *(name for name in spec.references if name in table.columns)]
+    return select(table, spec.labels, properties, spec.numbers, spec.feature_columns)
 
 
 def read_values(
@@ -146,10 +157,12 @@ def read_values(
     *,
     columns: Sequence[str] | None = None,
     id: str | None = None,
+    usual_id: str | None = None,
     properties: Sequence[str] | None = None,
 ) -> Dataset:
     """A table of ids and numbers. Ids that are paths become their stems; `match_ids` finds their rows."""
-    table = identify(_read_table(path, columns), id, required=True)
+    table = _read_table(path, columns)
+    table = identify(table, _id_column(table, id, usual_id), required=True)
     stems = np.array([id_stem(text) if "." in text else text for text in np.asarray(table.ids)], object)
     check_unique(table, stems)
     return select(replace(table, ids=stems, molecules=None, features=None), properties=properties)

@@ -66,9 +66,7 @@ def _only_matrix(path: Path, file: h5py.File) -> np.ndarray:
     file.visit(names.append)
     matrices = [name for name in names if isinstance(file[name], h5py.Dataset) and file[name].ndim == 2]
     if "features" not in matrices and len(matrices) != 1:
-        raise InputError(
-            f"{path} needs one matrix, or one named 'features'; it has {some(matrices) or 'none'}."
-        )
+        raise InputError(f"{path} needs one matrix, or one named 'features'; it has {some(matrices) or 'none'}.")
     matrix = file["features" if "features" in matrices else matrices[0]]
     Expansion().count(path, matrix.nbytes, path.stat().st_size)
     return matrix[...]
@@ -90,9 +88,7 @@ def read_stored(path: Path) -> Table:
         except (OSError, ValueError) as error:
             raise InputError(f"{path} is not a whole .npy file of numbers: {error}") from error
     if matrix.ndim not in (1, 2) or not matrix.size or matrix.dtype.kind not in "fiub":
-        raise InputError(
-            f"{path} needs rows of real numbers, but holds {matrix.dtype} of shape {matrix.shape}."
-        )
+        raise InputError(f"{path} needs rows of real numbers, but holds {matrix.dtype} of shape {matrix.shape}.")
     features = np.array(matrix, np.float64, order="C").reshape(len(matrix), -1)
     table = Table(str(path), len(features), lambda row: f"{path}, row {row + 1}", features=features)
     refuse_rows(

@@ -55,17 +55,13 @@ class _ArrowColumn(Column):
                 return mark_faults(arrow.to_numpy(pc.cast(self.cells, pa.float64())))
         # Python reads each distinct cell that pyarrow cannot, and a few that it can, for their decimal mark.
         cells = pc.utf8_trim_whitespace(self.cells).combine_chunks()
-        plain = pc.match_substring_regex(
-            cells, _PLAIN_NUMBER.replace(r"\.", "," if self.decimal_comma else r"\.")
-        )
+        plain = pc.match_substring_regex(cells, _PLAIN_NUMBER.replace(r"\.", "," if self.decimal_comma else r"\."))
         is_plain = arrow.to_numpy(pc.cast(plain, pa.uint8())).view(bool)
         usual, others = cells.filter(plain), _labels(pa.chunked_array([cells.filter(pc.invert(plain))]))
         parsed = parse_numbers([*others.levels, *usual[:SAMPLE_ROWS].to_pylist()], self.decimal_comma)
         values = np.empty(len(cells))
         values[~is_plain] = parsed[others.codes]
-        values[is_plain] = mark_faults(
-            arrow.to_numpy(pc.cast(pc.replace_substring(usual, ",", "."), pa.float64()))
-        )
+        values[is_plain] = mark_faults(arrow.to_numpy(pc.cast(pc.replace_substring(usual, ",", "."), pa.float64())))
         if not np.array_equal(parsed[len(others.levels) :], values[is_plain][:SAMPLE_ROWS]):
             return parse_numbers(self.texts(), self.decimal_comma)  # the column has a decimal mark of its own
         return values
@@ -142,9 +138,7 @@ def _parse_plain(data: bytes, delimiter: str, layout: Layout) -> pa.Table | None
         cells = _parse(memoryview(data)[start:], delimiter, len(layout.header), 32 * len(layout.header))
     except pa.ArrowInvalid:
         return None
-    if quoted and any(
-        pc.any(pc.match_substring_regex(column, r'[\r\n"]')).as_py() for column in cells.columns
-    ):
+    if quoted and any(pc.any(pc.match_substring_regex(column, r'[\r\n"]')).as_py() for column in cells.columns):
         return None
     if quoted and data.count(b'"', start) % 2:
         return None

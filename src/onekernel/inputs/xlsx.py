@@ -32,9 +32,7 @@ _DAMAGE = (
 def _text(place: str, cell: Any, formula: Any) -> str:
     value = cell.value
     if value is None and formula.data_type == "f" and cell.data_type != "str":
-        raise InputError(
-            f"{place}: the formula in {formula.coordinate} has no result. Open and save the workbook."
-        )
+        raise InputError(f"{place}: the formula in {formula.coordinate} has no result. Open and save the workbook.")
     if isinstance(value, date | time):
         return value.isoformat().removesuffix("T00:00:00")
     if isinstance(value, int) and not cell.number_format.strip("0"):  # 7, shown as 007
@@ -54,9 +52,7 @@ def _rows(name: str, results: Any, formulas: Any) -> Iterator[Row]:
 def _table_sheet(name: str, results: Any, formulas: Any) -> str:
     """The one visible sheet that holds more than notes."""
     samples = {
-        sheet.title: [
-            filled(cells) for _, cells in islice(_rows(name, sheet, formulas[sheet.title]), SAMPLE_ROWS)
-        ]
+        sheet.title: [filled(cells) for _, cells in islice(_rows(name, sheet, formulas[sheet.title]), SAMPLE_ROWS)]
         for sheet in results.worksheets
         if sheet.sheet_state == "visible"
     }
@@ -75,10 +71,7 @@ def sheet_rows(name: str, data: bytes) -> Iterator[Row]:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             Expansion().count_zip(name, archive, len(data))
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-            books = [
-                openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=only)
-                for only in (True, False)
-            ]
+            books = [openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=only) for only in (True, False)]
         title = _table_sheet(name, *books)
         yield from _rows(name, *(book[title] for book in books))
     except InputError:

@@ -152,9 +152,7 @@ class XyzReader:
         if not self._lines:
             return
         try:
-            atoms = _parse_atoms(
-                "".join(self._lines).replace("*^", "e").rstrip("\n").split("\n"), self._layout
-            )
+            atoms = _parse_atoms("".join(self._lines).replace("*^", "e").rstrip("\n").split("\n"), self._layout)
         except ValueError:
             atoms = None
         if atoms is None or len(atoms) != len(self._lines):
@@ -183,9 +181,7 @@ class XyzReader:
                 return np.concatenate(parts)
         found = self._lines[first].strip()[:60]
         hint = " Is the frame truncated, or its count too high?" if len(found.split()) < 2 else ""
-        raise InputError(
-            f"{self._place(first)}: expected an element and three coordinates, but found '{found}'.{hint}"
-        )
+        raise InputError(f"{self._place(first)}: expected an element and three coordinates, but found '{found}'.{hint}")
 
     def _place(self, atom: int) -> str:
         ends = np.cumsum([size for _, _, size in self._owners])

@@ -94,9 +94,7 @@ class Document:
         return self.lines.get(key) or (self._line(key[:-1]) if key else 0)
 
     def _place(self, key: Key, line: int) -> str:
-        made_by_override = (
-            key and key not in self.lines and any(o[: len(key)] == key for o in self.overridden)
-        )
+        made_by_override = key and key not in self.lines and any(o[: len(key)] == key for o in self.overridden)
         if made_by_override or self._is_overridden(key):
             return "--set"
         return f"{self.path}, line {line}" if line else str(self.path or "")

@@ -66,9 +66,7 @@ class Elements:
             gram[-1] = gram[:, -1] = design[:, -1] = 0
         inverse = np.linalg.pinv(gram, 1e-13, hermitian=True)
         weights = inverse @ (values @ design)
-        weights += inverse @ (
-            (values - design @ weights) @ design
-        )  # wins back what the normal equations lose
+        weights += inverse @ ((values - design @ weights) @ design)  # wins back what the normal equations lose
         return cls(molecules.elements(), weights[:-1], float(weights[-1]))
 
     def predict(self, rows: Dataset) -> Floats:

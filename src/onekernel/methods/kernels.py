@@ -64,9 +64,7 @@ class Kernel:
             if b is None and rows != columns:
                 out[columns, rows] = tile
 
-        thread_each(
-            fill, (p for p in np.ndindex(len(a_blocks), len(b_blocks)) if b is not None or p[1] <= p[0])
-        )
+        thread_each(fill, (p for p in np.ndindex(len(a_blocks), len(b_blocks)) if b is not None or p[1] <= p[0]))
         if b is None:
             np.fill_diagonal(out, 0 if self.sigma is None else 1)
         return out
@@ -74,9 +72,7 @@ class Kernel:
     def of_distances(self, distances: Floats) -> Floats:
         """K + lambda I, column-major, from the symmetric matrix of distances."""
         out = distances.copy().T
-        thread_each(
-            lambda rows: reshape_distances(out[rows], self.name, self.sigma or 1.0), spans(len(out), MAX_ROWS)
-        )
+        thread_each(lambda rows: reshape_distances(out[rows], self.name, self.sigma or 1.0), spans(len(out), MAX_ROWS))
         np.fill_diagonal(out, 1 + self.ridge)
         return out
 

@@ -68,9 +68,7 @@ def instruction_set() -> str:
     return name
 
 
-def _run(
-    routine: str, inputs: tuple, shape: str, sigma: float, out: Floats, extremes: Floats | None
-) -> Floats:
+def _run(routine: str, inputs: tuple, shape: str, sigma: float, out: Floats, extremes: Floats | None) -> Floats:
     if len(out) > MAX_ROWS or (len(out) > 1 and out.strides[0] != 8):
         raise ValueError(f"A tile has contiguous columns of at most {MAX_ROWS} rows.")
     nearest, farthest = (None, None) if extremes is None else (row.ctypes.data for row in extremes)
@@ -104,14 +102,10 @@ class ManhattanBlock:
         first_run = np.searchsorted(panel[begins], np.arange(len(panels) + 1))
 
         self._arrays = (values, rows.sum(axis=1)[panels], order, runs, first_run)
-        self._block = _Block(
-            self.count, bool(values.min(initial=0) < 0), *(a.ctypes.data for a in self._arrays)
-        )
+        self._block = _Block(self.count, bool(values.min(initial=0) < 0), *(a.ctypes.data for a in self._arrays))
         self.nbytes = values.nbytes
 
-    def tile(
-        self, other: "ManhattanBlock", shape: str, sigma: float, out: Floats, extremes: Floats | None
-    ) -> Floats:
+    def tile(self, other: "ManhattanBlock", shape: str, sigma: float, out: Floats, extremes: Floats | None) -> Floats:
         return _run("manhattan", (self._block, other._block), shape, sigma, out, extremes)
 
 
@@ -131,9 +125,7 @@ class EuclideanBlock:
         shared = other._stored[self._stored]
         return self._entries if shared.all() else self._entries[shared]
 
-    def tile(
-        self, other: "EuclideanBlock", shape: str, sigma: float, out: Floats, extremes: Floats | None
-    ) -> Floats:
+    def tile(self, other: "EuclideanBlock", shape: str, sigma: float, out: Floats, extremes: Floats | None) -> Floats:
         np.matmul(other._shared_with(self).T, self._shared_with(other), out=out.T)
         squares = self._squares.ctypes.data, other._squares.ctypes.data
         return _run("in_place", (*out.shape, *squares), shape, sigma, out, extremes)

@@ -41,11 +41,7 @@ class Folder:
 
     def finished_model(self) -> Path:
         if not self.model.exists():
-            state = (
-                "its run has not finished"
-                if self.prepared.exists()
-                else "it is not the output folder of a run"
-            )
+            state = "its run has not finished" if self.prepared.exists() else "it is not the output folder of a run"
             raise InputError(f"{self.path} has no model.h5: {state}.")
         return self.model
 
@@ -78,9 +74,7 @@ class Folder:
     def refuse_inputs_inside(self, inputs: Iterable[Path]) -> None:
         written = {path.resolve() for path in self.written()}
         if written and (clashes := [path for path in inputs if path.resolve() in written]):
-            raise InputError(
-                f"The run would overwrite its own input, {some(clashes)}. Choose another output."
-            )
+            raise InputError(f"The run would overwrite its own input, {some(clashes)}. Choose another output.")
 
     def clear(self) -> None:
         for path in self.written():
@@ -130,9 +124,7 @@ def _is_alive(claim: Path, pid: int, host: str, now: float) -> bool:
         touched = claim.stat().st_mtime
         if host == socket.gethostname():
             process = psutil.Process(pid)
-            return (
-                process.status() != psutil.STATUS_ZOMBIE and process.create_time() < touched + _SILENT_SECONDS
-            )
+            return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < touched + _SILENT_SECONDS
         if (seconds := round(touched + _SILENT_SECONDS - now)) > 0:
             log.info("Waiting up to %d s to see whether the job on %s still runs.", seconds, host)
         for _ in range(min(seconds, _SILENT_SECONDS)):

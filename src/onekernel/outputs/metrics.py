@@ -101,8 +101,7 @@ def _aligned(rows: list[list[str]], text_columns: int) -> str:
     kept = [column for column in range(len(rows[0])) if any(row[column] for row in rows[1:])]
     widths = {column: max(len(row[column]) for row in rows) for column in kept}
     return "\n".join(
-        "  ".join(f"{row[c]:{'<' if c < text_columns else '>'}{widths[c]}}" for c in kept).rstrip()
-        for row in rows
+        "  ".join(f"{row[c]:{'<' if c < text_columns else '>'}{widths[c]}}" for c in kept).rstrip() for row in rows
     )
 
 
@@ -118,9 +117,7 @@ def summary(metrics: Metrics, names: list[str] | None = None) -> str:
         heading += f"; {metrics['descriptor']}, {metrics['kernel']} kernel"
         heading += f", sigma {metrics['sigma']:.6g}, lambda {metrics['lambda']:.3g}"
     held_out = "CV" if metrics.get("validation") == "folds" else "LOO"
-    rows = [
-        ["property", "unit", "MAE", "RMSE", "RMAE", f"{held_out} MAE", f"{held_out} RMSE", "HIP explains"]
-    ]
+    rows = [["property", "unit", "MAE", "RMSE", "RMAE", f"{held_out} MAE", f"{held_out} RMSE", "HIP explains"]]
     for name in names:
         explained = metrics.get("hip", {}).get(name, {}).get("variance_explained")
         rows.append(

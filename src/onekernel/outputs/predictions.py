@@ -36,9 +36,7 @@ def status(model: Model, rows: Dataset, kernel: KernelPredictions | None) -> Lab
         codes = np.maximum(codes, 2 * ~labels_seen(model.study, fit, rows))
         if fit.compositions is not None:
             stranger = fit.compositions.stranger(rows.geometries)
-            codes = np.maximum(
-                codes, np.where(stranger, 2 + stranger, ~fit.compositions.contain(rows.geometries))
-            )
+            codes = np.maximum(codes, np.where(stranger, 2 + stranger, ~fit.compositions.contain(rows.geometries)))
     names = Labels.of(_STATUSES)
     return Labels(names.codes[codes], names.levels)
 

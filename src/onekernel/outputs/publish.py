@@ -32,13 +32,9 @@ def write_rankings(folder: Path, model: Model) -> None:
         tables = []
         for name, hip in models.items():
             ranking = table_of(hip)
-            names = (
-                [("property", np.full(len(ranking.numbers[side]), name, object))] if len(models) > 1 else []
-            )
+            names = [("property", np.full(len(ranking.numbers[side]), name, object))] if len(models) > 1 else []
             tables.append([*names, *ranking.labels.items(), *ranking.numbers.items()])
-        columns = [
-            (parts[0][0], np.concatenate([part[1] for part in parts])) for parts in zip(*tables, strict=True)
-        ]
+        columns = [(parts[0][0], np.concatenate([part[1] for part in parts])) for parts in zip(*tables, strict=True)]
         write_csv(folder / f"{side}.csv", columns)
 
 
@@ -50,9 +46,7 @@ def _hip_plot(model: Model, name: str, hip: HipModel) -> HipPlot:
     values, rho, sigma = training.values[name], hip.rho_table(), hip.sigma_table()
     known = ~np.isnan(values)
     before, after = values[known] - values[known].mean(), (values - hip.predict(training.labels))[known]
-    return HipPlot(
-        name, labels(rho), rho.numbers["rho"], labels(sigma), sigma.numbers["sigma"], before, after
-    )
+    return HipPlot(name, labels(rho), rho.numbers["rho"], labels(sigma), sigma.numbers["sigma"], before, after)
 
 
 def draw_report(folder: Path, results: Results) -> None:
@@ -67,9 +61,7 @@ def draw_report(folder: Path, results: Results) -> None:
     else:
         reference, held_out = training, results.metrics["validation"]
         predicted = training - np.column_stack([learnt.errors for learnt in model.properties])  # type: ignore[misc]
-    coefficients = (
-        None if study.kernel is None else np.where(np.isnan(training), np.nan, model.coefficients())
-    )
+    coefficients = None if study.kernel is None else np.where(np.isnan(training), np.nan, model.coefficients())
     hip = [_hip_plot(model, name, fitted) for name, fitted in _hip_models(model).items()]
     with storage.writing(folder / "report.html"):
         write_report(

@@ -18,9 +18,7 @@ _SUSPECTS = 10
 def _covering(errors: Floats) -> float:
     """The bound that a further error like these stays within, with the probability COVERAGE."""
     sizes = np.sort(np.abs(errors[~np.isnan(errors)]))
-    return (
-        float(sizes[min(len(sizes), int(np.ceil(COVERAGE * (len(sizes) + 1)))) - 1]) if len(sizes) else np.nan
-    )
+    return float(sizes[min(len(sizes), int(np.ceil(COVERAGE * (len(sizes) + 1)))) - 1]) if len(sizes) else np.nan
 
 
 def conclude(study: Study, fits: list[Fit], solution: Solution | None, first: int = 0) -> list[Property]:
@@ -42,9 +40,7 @@ def _conclude(study: Study, fit: Fit, solution: Solution | None, column: int) ->
         return Property(fit, coefficients, errors, interval)
     if solution is None or solution.diagonal is None or solution.own_diagonals is None:
         return Property(fit, coefficients, None, None)
-    errors = solution.coefficients[:, column] / np.where(
-        np.isnan(values), np.nan, solution.own_diagonals[:, column]
-    )
+    errors = solution.coefficients[:, column] / np.where(np.isnan(values), np.nan, solution.own_diagonals[:, column])
     # The variance of a training row, while it is left out, is 1 / (K^-1)_ii.
     return Property(fit, coefficients, errors, [_covering(errors * np.sqrt(solution.diagonal))])
 

@@ -31,9 +31,7 @@ class CompactRows:
 
         step = int(np.clip((1 << 22) // descriptor.width, 1, 2048))
         nonzero, values = map(np.concatenate, zip(*thread_map(compact, spans(len(rows), step)), strict=True))
-        return cls(
-            descriptor.width, nonzero, values, np.append(0, np.bitwise_count(nonzero).sum(1, int).cumsum())
-        )
+        return cls(descriptor.width, nonzero, values, np.append(0, np.bitwise_count(nonzero).sum(1, int).cumsum()))
 
     def __len__(self) -> int:
         return len(self.nonzero)

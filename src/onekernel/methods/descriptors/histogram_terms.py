@@ -55,9 +55,7 @@ def bonds(graph: Graph) -> Terms:
     once = np.flatnonzero(first < second)
     term, shares, types = graph.typed(first[once], second[once])
     bond = once[term]
-    return Terms(
-        first[bond], _unordered(*types), shares * graph.strengths[bond], np.log(graph.bonds.lengths[bond])
-    )
+    return Terms(first[bond], _unordered(*types), shares * graph.strengths[bond], np.log(graph.bonds.lengths[bond]))
 
 
 def distances(graph: Graph) -> Terms:
@@ -151,9 +149,7 @@ def extent(graph: Graph) -> Terms:
     charges, pairs = graph.elements, graph.pairs
     moments = (charges[pairs.first] * charges[pairs.second] * pairs.lengths**2).reshape(graph.count, -1)
     totals = charges.reshape(graph.count, -1).sum(1)
-    return Terms(
-        graph.atoms[:: graph.size], np.zeros(graph.count, np.int64), np.sqrt(moments.sum(1) / totals)
-    )
+    return Terms(graph.atoms[:: graph.size], np.zeros(graph.count, np.int64), np.sqrt(moments.sum(1) / totals))
 
 
 def shortest(graph: Graph) -> Terms:

@@ -24,9 +24,7 @@ class OneHot:
         return sum(map(len, self.levels.values())) + 1
 
     def seen(self, rows: Dataset) -> Flags:
-        return np.all(
-            [rows.labels[name].codes_among(known) >= 0 for name, known in self.levels.items()], axis=0
-        )
+        return np.all([rows.labels[name].codes_among(known) >= 0 for name, known in self.levels.items()], axis=0)
 
     def transform(self, rows: Dataset, norm: int) -> Floats:
         out = np.zeros((len(rows), self.width))
@@ -56,9 +54,7 @@ class Features:
     def transform(self, rows: Dataset, norm: int) -> Floats:
         features = _features(rows)
         if features.shape[1] != len(self.origin):
-            raise InputError(
-                f"The rows have {features.shape[1]} features, and the model has {len(self.origin)}."
-            )
+            raise InputError(f"The rows have {features.shape[1]} features, and the model has {len(self.origin)}.")
         out = np.zeros((len(rows), self.width))
         np.subtract(features, self.origin, out=out[:, :-1])
         return out
@@ -66,7 +62,5 @@ class Features:
 
 def _features(rows: Dataset) -> Floats:
     if rows.features is None:
-        raise InputError(
-            "`descriptor: features` needs a feature matrix: give `data.features` or `--features`."
-        )
+        raise InputError("`descriptor: features` needs a feature matrix: give `data.features` or `--features`.")
     return rows.features

@@ -71,9 +71,7 @@ class _Fit:
         return replace(self.model, products=products, share=1.0)
 
 
-def _fit_rank_one(
-    labels: Mapping[str, Labels], values: Floats, rho: Sequence[str], sigma: Sequence[str]
-) -> _Fit:
+def _fit_rank_one(labels: Mapping[str, Labels], values: Floats, rho: Sequence[str], sigma: Sequence[str]) -> _Fit:
     # SciPy is slow to import, and predicting does without it.
     from onekernel.methods.hip.rank_one import connected_parts, fit_rank_one, robust_spread
 
@@ -102,12 +100,8 @@ def _validated_share(labels: Mapping[str, Labels], values: Floats, whole: _Fit) 
         train, test = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
         if held_out >= _VALIDATION_ROWS or not len(train):
             break
-        known, asked = (
-            {name: column.take(rows) for name, column in labels.items()} for rows in (train, test)
-        )
-        fit = _fit_rank_one(
-            known, values[train], whole.model.rho.group.columns, whole.model.sigma.group.columns
-        )
+        known, asked = ({name: column.take(rows) for name, column in labels.items()} for rows in (train, test))
+        fit = _fit_rank_one(known, values[train], whole.model.rho.group.columns, whole.model.sigma.group.columns)
         one, several = fit.model.predict(asked), fit.with_products(_AUTO_RANK, _SPREADS[:1]).predict(asked)
         errors += [np.abs(one + share * (several - one) - values[test]).sum() for share in shares]
         held_out += len(test)

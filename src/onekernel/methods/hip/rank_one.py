@@ -69,10 +69,7 @@ def fit_rank_one(
         previous_noise, noise = noise, max(float(weights @ squares / weights.sum()), _MIN_NOISE)
         weights = (_TAIL + 1) / (_TAIL + squares / noise)
         previous -= residuals
-        if (
-            previous @ previous / len(values) < _TOLERANCE**2 * noise
-            and noise > (1 - _TOLERANCE) * previous_noise
-        ):
+        if previous @ previous / len(values) < _TOLERANCE**2 * noise and noise > (1 - _TOLERANCE) * previous_noise:
             break
     return lines, sigma, weights, noise
 

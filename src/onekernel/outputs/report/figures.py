@@ -173,9 +173,7 @@ def _bars(box: Box, x: Scale, title: str, labels: list[str], values: Floats) -> 
     """A labelled bar for each value, from the top down."""
     panel = Panel(box, x, Scale(len(values) - 0.3, -0.7, ticked=False), title)
     rows = np.arange(len(values))
-    panel.area(
-        np.outer(values, [0, 1, 1, 0]).ravel(), np.add.outer(rows, [-0.35, -0.35, 0.35, 0.35]).ravel(), BLUE
-    )
+    panel.area(np.outer(values, [0, 1, 1, 0]).ravel(), np.add.outer(rows, [-0.35, -0.35, 0.35, 0.35]).ravel(), BLUE)
     for label, height in zip(labels, panel.place(0, rows)[1], strict=True):
         box.sheet.text(box.left - 4, height - 2.3, shortened(label, 27), ha="right")
     return panel
