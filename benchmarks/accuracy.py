@@ -29,7 +29,7 @@ def errors(scores: dict) -> list[float]:
 def paper(scratch: Path, options: argparse.Namespace) -> None:
     heading("MAE, the paper's recipe, N = 10,000", *NAMES)
     for descriptor in ("cm", "bob"):
-        row(descriptor, *errors(job("qm9-paper.yaml", scratch / "run", split__train=10_000, descriptor=descriptor)[1]))
+        row(descriptor, *errors(job("qm9-paper.yaml", scratch / "run", split__train=10_000, descriptor=descriptor, solver="cholesky")[1]))
 
 
 def curves(scratch: Path, options: argparse.Namespace) -> None:
@@ -92,13 +92,14 @@ def reordering(scratch: Path, options: argparse.Namespace) -> None:
             for rows in spans(len(qm9), 5000)
         ]
     )
-    print(
-        f"cm moves by over 0.001 on {(changes > 1e-3).mean():.3%} of QM9, and by over 0.5 on {(changes > 0.5).mean():.3%}"
-    )
+    heading("cm moves by more than", "share of QM9")
+    for limit in (0.001, 0.5):
+        row(limit, f"{(changes > limit).mean():.3%}")
 
 
 def qm7(scratch: Path, options: argparse.Namespace) -> None:
-    data = f"{{source: {options.qm7 / 'qm7.tar.gz'}, values: {options.qm7 / 'hof_qm7.txt'}, columns: [id, pbe0, dftb], properties: pbe0}}"
+    files = f"source: {options.qm7 / 'qm7.tar.gz'}, values: {options.qm7 / 'hof_qm7.txt'}"
+    data = f"{{{files}, columns: [id, pbe0, dftb], properties: pbe0}}"
     heading("QM7, MAE in kcal/mol", "cm", "bob", "histogram", "histogram / bob")
     for train in (1000, 5000):
         settings = {"data": data, "split__train": train, "learning_curve": []}

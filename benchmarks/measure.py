@@ -26,7 +26,7 @@ class Measurement:
 
 def measure(*arguments: object, ranks: int = 1, threads: int | None = None) -> Measurement:
     """Runs `onekernel` with these arguments, or a script if the first one is a path."""
-    launcher = os.environ.get("MPIRUN", "mpirun").split() + ["-n", str(ranks)] if ranks > 1 else []
+    launcher = [*os.environ.get("MPIRUN", "mpirun").split(), "-n", str(ranks)] if ranks > 1 else []
     environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
     with tempfile.TemporaryDirectory() as peaks:
         command = [*launcher, sys.executable, __file__, peaks, *map(str, arguments)]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onekernel.data.dataset import Flags, Floats
+from onekernel.data.progress import log
 
 # The largest residual, as a share of the spread of the targets.
 GOAL = 1e-9
@@ -59,6 +60,7 @@ def refine(
 
         left, rounding = np.abs(residual).max(axis=0), 8 * _EPSILON * np.sqrt(_dot(x, x))
         error, converged = agree((float((left + rounding).max()), bool((left <= np.maximum(GOAL, rounding)).all())))
+        log.debug("Pass %d leaves a residual of %.1e.", len(errors) + 1, error)
         if converged and error <= LIMIT:
             return x * scale, error
         errors.append(error)
