@@ -29,7 +29,12 @@ def errors(scores: dict) -> list[float]:
 def paper(scratch: Path, options: argparse.Namespace) -> None:
     heading("MAE, the paper's recipe, N = 10,000", *NAMES)
     for descriptor in ("cm", "bob"):
-        row(descriptor, *errors(job("qm9-paper.yaml", scratch / "run", split__train=10_000, descriptor=descriptor, solver="cholesky")[1]))
+        row(
+            descriptor,
+            *errors(
+                job("qm9-paper.yaml", scratch / "run", split__train=10_000, descriptor=descriptor, solver="cholesky")[1]
+            ),
+        )
 
 
 def curves(scratch: Path, options: argparse.Namespace) -> None:

@@ -53,20 +53,14 @@ def job(
     return measured, json.loads((output / "metrics.json").read_text())
 
 
+def _text(cell: object) -> str:
+    if isinstance(cell, float) and cell < 999:
+        return f"{cell:.3g}"
+    return f"{cell:,.0f}" if isinstance(cell, float | int) else str(cell)
+
+
 def row(*cells: object) -> None:
-    print(
-        "| "
-        + " | ".join(
-            f"{cell:,.3g}"
-            if isinstance(cell, float) and cell < 999
-            else f"{cell:,.0f}"
-            if isinstance(cell, float | int)
-            else str(cell)
-            for cell in cells
-        )
-        + " |",
-        flush=True,
-    )
+    print(f"| {' | '.join(map(_text, cells))} |", flush=True)
 
 
 def heading(*titles: str) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from measure import heading, row
 
 import onekernel
 
@@ -63,8 +64,7 @@ def main() -> None:
     parser.add_argument("--only", choices=CASES, nargs="+", default=list(CASES))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     options = parser.parse_args()
-    print("| table | rows | measure | rank | HIP | kernel | Delta-ML | against the better part | coverage | seconds |")
-    print("|---" * 10 + "|")
+    heading("table", "rows", "measure", "rank", "HIP", "kernel", "Delta-ML", "against the better", "coverage", "s")
     for name in options.only:
         case = CASES[name]
         table = pd.read_csv(options.folder / f"{name}.csv", dtype=str, keep_default_na=False).astype(
@@ -79,11 +79,8 @@ def main() -> None:
                     [one_split(case, table, source, train, seed, rank) for seed in options.seeds]
                 ).mean()
                 excess = mean.delta / np.minimum(mean.baseline, mean.kernel) - 1
-                print(
-                    f"| {name} | {train:,} | {case.measure.upper()}, {case.rows} | {rank} | {mean.baseline:.3f} | "
-                    f"{mean.kernel:.3f} | {mean.delta:.3f} | {excess:+.1%} | {mean.coverage:.1%} | {mean.seconds:.1f} |",
-                    flush=True,
-                )
+                measure, errors = f"{case.measure.upper()}, {case.rows}", (mean.baseline, mean.kernel, mean.delta)
+                row(name, train, measure, rank, *errors, f"{excess:+.1%}", f"{mean.coverage:.1%}", mean.seconds)
 
 
 if __name__ == "__main__":

@@ -104,5 +104,8 @@ MPICH = (
         {"MPI4PY_LIBMPI": str(_PIP_STACK / "lib" / "libmpi.so.12"), "MKLROOT": str(_PIP_STACK)},
     )
     if _PIP_STACK.exists()
-    else Stack(("mpiexec.mpich", "-launcher", "fork"), {"MPI4PY_LIBMPI": "libmpich.so.12"})
+    else Stack(
+        ("mpiexec.mpich", "-launcher", "fork"),
+        {"MPI4PY_LIBMPI": "libmpi.so.12", "LD_LIBRARY_PATH": str(ROOT / ".stacks" / "debian")},
+    )
 )

@@ -1,6 +1,11 @@
+import bz2
+import lzma
+import os
 import resource
 import subprocess
 import sys
+import tarfile
+import zipfile
 from dataclasses import replace
 
 import pytest
@@ -88,3 +93,36 @@ print(before - psutil.Process().memory_info().rss)
 def test_only_the_lower_triangle_is_resident():
     resident = int(subprocess.check_output([sys.executable, "-c", TOUCH]))
     assert 4 * 5000**2 < resident < 4 * 5000**2 + 5000 * (resource.getpagesize() + 2048)
+
+
+def bomb(folder, kind):
+    """A small file that would expand to gigabytes, or otherwise goes past a stated limit."""
+    path, zeros = folder / f"m.{kind}", bytes(1 << 24)
+    match kind:
+        case "xyz.bz2" | "csv.bz2":
+            path.write_bytes(bz2.compress(zeros) * 500)
+        case "tar.xz":
+            header = tarfile.TarInfo("m.xyz")
+            header.size = 500 * len(zeros)
+            path.write_bytes(lzma.compress(header.tobuf()) + lzma.compress(zeros, preset=0) * 500)
+        case "zip":
+            with zipfile.ZipFile(path, "w", zipfile.ZIP_BZIP2) as archive:
+                archive.writestr("m.xyz", zeros * 6)
+        case "xyz":
+            path.write_text("2000000000\n\nH 0 0 0\n")
+    return path
+
+
+@pytest.mark.parametrize("kind", ["xyz.bz2", "csv.bz2", "tar.xz", "zip", "xyz"])
+def test_input_past_a_limit_is_refused_under_a_memory_cap(kind, tmp_path):
+    command = [sys.executable, "-m", "onekernel", "convert", bomb(tmp_path, kind), tmp_path / "out.h5"]
+    done = subprocess.run(
+        command,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2 * GIB, 2 * GIB)),
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 2
+    assert "limit" in done.stderr or "expands to over" in done.stderr

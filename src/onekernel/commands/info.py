@@ -77,7 +77,7 @@ def info(world: World) -> str:
         "onekernel": f"{version('onekernel')}, on Python {platform.python_version()} with NumPy {np.__version__}",
         "instruction set": f"{instruction_set()} (this processor runs {', '.join(variants())})",
         "launcher": launch()[0] or "none",
-        "ranks": f"{world.size} on {world.nodes} node(s), as a {backend_for(world).grid} grid, {thread_count()} thread(s) each",
+        "ranks": f"{backend_for(world).grid} on {world.nodes} node(s), {thread_count()} thread(s) each",
         "back end": "SciPy's LAPACK" if world.size == 1 else "ScaLAPACK",
         "MPI": mpi,
         "ScaLAPACK": scalapack,

@@ -47,7 +47,8 @@ def plan(config: RunConfig, ranks: int | None) -> tuple[str, list[str]]:
         "test rows": f"{job.queries:,}",
         "descriptor": f"{drafted.configuration['descriptor']}, {job.width - 1:,} entries",
         "solver": f"{job.solver}, {job.kernel} kernel, factored in {job.dtype.__name__}",
-        "grid": f"{planned.grid} ranks on {machine.nodes:,} node(s), {machine.threads} thread(s) each, blocks of {BLOCK}",
+        "grid": f"{planned.grid} ranks on {machine.nodes:,} node(s), {machine.threads} thread(s) each",
+        "blocks": f"{BLOCK} x {BLOCK}",
         "memory a rank": f"{gibibytes(planned.rank_bytes(root=True))} on rank 0"
         + (f", {gibibytes(planned.rank_bytes())} on the others" if machine.ranks > 1 else ""),
         "memory a node": f"{gibibytes(planned.node_bytes())} of {available}",
