@@ -189,6 +189,9 @@ def test_duplicates_are_merged_and_keep_their_ids(descriptor, cli, tmp_path, mol
     assert f"{first} = twin" in printed and "repeat a training row" in printed
     assert metrics(tmp_path / "run")["duplicates"] == {"merged": [[first, "twin"]], "repeated_in_test": ["echo"]}
     assert "id=twin" in (tmp_path / "run" / "training.xyz").read_text()
+    (tmp_path / "v.csv").write_text("id,new\n" + "".join(f"{a.info['id']},{i}\n" for i, a in enumerate(rows[:51])))
+    assert "twin differ in new" in cli("add-property", tmp_path / "run", tmp_path / "v.csv", status=2)
+    cli("add-property", tmp_path / "run", tmp_path / "v.csv", "--average-duplicates")
 
 
 def test_the_steps_of_a_fine_scan_are_no_duplicates(cli, tmp_path):

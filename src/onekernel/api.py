@@ -77,12 +77,12 @@ class TrainedModel:
         index = queries.index if isinstance(queries, pd.DataFrame) else None
         return pd.DataFrame(dict(as_columns(predictions, rows)), index)
 
-    def add_property(self, values: "DataFrame", units: Mapping[str, str] | None = None, force: bool = False) -> None:
+    def add_property(self, values: "DataFrame", units: Mapping[str, str] | None = None, force: bool = False, average_duplicates: bool = False) -> None:
         """Learns the numeric columns of a table that has an `id` column, and stores them in the folder."""
         if "id" not in values:
             raise InputError("The DataFrame has no column 'id'.")
         table = replace(from_frame(values, ()), units=dict(units or {}))
-        add_property.add_property(World(), self.folder, lambda _: table, force)
+        add_property.add_property(World(), self.folder, lambda _: table, force, average_duplicates)
         self.__dict__.pop("_model", None)
 
 

@@ -100,7 +100,7 @@ def add_property(options: Namespace, world: World) -> str:
                 raise InputError(f"--unit takes NAME=UNIT, not '{name}={unit}'. {suggestion(name, table.values)}")
         return replace(table, units=table.units | units)
 
-    added = add_property(world, options.run_dir, read, options.force)
+    added = add_property(world, options.run_dir, read, options.force, options.average_duplicates)
     return world.on_root(lambda: _summary(added[0], options.run_dir, added[1]))
 
 

@@ -111,6 +111,7 @@ def build_parser() -> argparse.ArgumentParser:
     _names(add, "--properties", "the columns to learn (default: all numeric ones)")
     add.add_argument("--unit", action="append", default=[], metavar="NAME=UNIT", help="the unit of a property")
     add.add_argument("--force", action="store_true", help="replace properties that the model already has")
+    add.add_argument("--average-duplicates", action="store_true", help="even where their values disagree")
     _table(add)
 
     hip = command(

@@ -36,7 +36,7 @@ def _joined(rows: Dataset, table: Dataset, places: Integers) -> Dataset:
 class Addition:
     """Rank 0's part: the checked new values, their baselines, and the folder's files with them."""
 
-    def __init__(self, folder: Folder, results: Results, table: Dataset, force: bool) -> None:
+    def __init__(self, folder: Folder, results: Results, table: Dataset, force: bool, average: bool) -> None:
         self._folder, self._results = folder, results
         model, self.names = results.model, list(table.values)
         if not self.names:
@@ -63,7 +63,7 @@ class Addition:
         self.queries, self.inverse_diagonal = self._test.take(self._scored), model.inverse_diagonal
         self.study: Study = replace(model.study, training=training)
         fitter = Fitter(self.study, results.descriptors)
-        fitter.check(self.names)
+        fitter.check(self.names, average)
         self._fits = [fitter.fit(name) for name in self.names]
 
     def targets(self) -> Targets:
@@ -120,7 +120,7 @@ def _learn(world: World, folder: Folder, addition: Addition) -> tuple[Solution, 
 
 
 def add_property(
-    world: World, path: Path, read: Callable[[Study], Dataset], force: bool = False
+    world: World, path: Path, read: Callable[[Study], Dataset], force: bool = False, average: bool = False
 ) -> tuple[Metrics, list[str]]:
     """On rank 0, which calls `read` for the table, returns all the metrics and the new names."""
     folder = Folder(path)
@@ -132,7 +132,7 @@ def add_property(
             results = load_results(model_path)
             if results.model.study.kernel is not None:
                 require_inverse(results.model, folder, "add-property")
-            return Addition(folder, results, read(results.model.study), force)
+            return Addition(folder, results, read(results.model.study), force, average)
 
         addition = world.on_root(begin)
         if world.from_root(lambda: addition.study.kernel is None):

@@ -125,6 +125,9 @@ class Dataset:
         return self.molecules
 
     def take(self, rows: Rows) -> Self:
+        every = np.arange(len(self))
+        if np.array_equal(every[rows], every):
+            return self
         return type(self)(
             self.ids[rows],
             None if self.molecules is None else self.molecules.take(rows),

@@ -91,7 +91,8 @@ def check_agreement(training: Dataset, groups: Integers, names: list[str]) -> No
             rows = merged[group]
             faults.append(f"\n  {some(training.ids[rows])} differ in {name}: {some(values[rows].tolist())}")
     if faults:
+        more = f"\n  and {len(faults) - 10:,} more" * (len(faults) > 10)
         raise InputError(
-            f"Some training molecules are duplicates of each other, but disagree:{some(faults, 10)}\n"
-            "Correct or remove them, or set `data.duplicates: average`."
+            f"Some training molecules are duplicates of each other, but disagree:{''.join(faults[:10])}{more}\n"
+            "Correct or remove them, or set `data.duplicates: average` (for add-property, --average-duplicates)."
         )

@@ -89,14 +89,14 @@ class Fitter:
         except np.linalg.LinAlgError:
             raise InputError(f"The kernel is singular with lambda = {kernel.ridge:g}. Try `lambda: auto`.") from None
 
-    def check(self, names: list[str]) -> None:
+    def check(self, names: list[str], average: bool = False) -> None:
         """Refuses properties without training values, and duplicate molecules that disagree."""
         study, settings = self.study, self.study.configuration
         if empty := [name for name in names if np.isnan(study.training.values[name]).all()]:
             raise InputError(f"No training row has a value of {some(empty)}.")
         # Rows with the same labels are repeated measurements, or different molecules, and are always averaged.
         of_molecules = study.training.molecules is not None and settings["descriptor"] != "onehot"
-        if of_molecules and settings["data"]["duplicates"] == "error":
+        if of_molecules and settings["data"]["duplicates"] == "error" and not average:
             check_agreement(study.training, study.kernel_rows, names)
 
     def tune(self, names: list[str], *, sigma: bool, ridge: bool) -> None:
