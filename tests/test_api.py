@@ -41,7 +41,7 @@ def test_a_model_of_feature_columns_takes_a_dataframe_or_an_array(tmp_path):
 def test_kernel_matrix_checks_its_input():
     a = np.random.default_rng(0).normal(size=(40, 5))
     np.testing.assert_allclose(onekernel.kernel_matrix(a[:, ::2], sigma=2), oracle.kernel(a[:, ::2], a[:, ::2], 2))
-    for arguments, sigma in [((a, a[:, :4]), 1), ((a * np.nan,), 1), ((a,), 0), ((a[0],), 1)]:
+    for arguments, sigma in [((a, a[:, :4]), 1), ((a * np.nan,), 1), ((a,), 0), ((a,), "auto"), ((a[0],), 1)]:
         with pytest.raises(onekernel.InputError):
             onekernel.kernel_matrix(*arguments, sigma=sigma)
 

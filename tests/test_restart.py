@@ -14,6 +14,7 @@ from support import OPEN_MPI, SAMPLE, assert_same, predictions, run_file, stored
 
 import onekernel
 from onekernel.engine.checkpoints import Checkpoints
+from onekernel.engine.predict import Predictor
 from onekernel.engine.signals import stop_requested
 from onekernel.outputs.folder import Folder
 
@@ -121,6 +122,20 @@ def test_a_damaged_model_or_inverse_is_refused(file, how, uninterrupted, cli, tm
     damage(folder / file, how)
     assert f"{file} is damaged" in cli("predict", folder, SAMPLE, "-o", tmp_path / "p.csv", "--uncertainty", status=2)
     assert not (tmp_path / "p.csv").exists()
+
+
+def test_a_job_stopped_in_its_predictions_resumes_but_not_on_a_damaged_inverse(cli, tmp_path, monkeypatch):
+    path, batch = run_file(tmp_path, train=300), Predictor._batch
+    with monkeypatch.context() as patch:
+        patch.setattr("onekernel.engine.predict.BATCH_BYTES", 1 << 20)
+        patch.setattr(Predictor, "_batch", lambda *arguments: stop_requested.set() or batch(*arguments))
+        cli("run", path, status=75)
+    damaged = shutil.copytree(tmp_path / "run", tmp_path / "damaged")
+    damage(damaged / "inverse.h5", "truncated")
+    assert "inverse.h5 is damaged" in cli("run", path, "--set", f"output={damaged}", status=2)
+    cli("run", path)
+    cli("run", path, "--set", f"output={tmp_path}/fresh")
+    assert_same(predictions(tmp_path / "run")[NAMES], predictions(tmp_path / "fresh")[NAMES], 1e-10)
 
 
 @pytest.mark.parametrize("room", [100_000, 8_000_000])

@@ -66,10 +66,12 @@ def test_defaults_on_cm_use_the_largest_distance_and_element_counts(cli, tmp_pat
 @pytest.mark.parametrize("name", ["gaussian", "matern", "laplacian"])
 def test_the_users_own_features_with_each_kernel(name, cli, tmp_path, values):
     features = 1e5 + np.random.default_rng(0).normal(size=(2500, 7))
+    features[-100:] = features[:100]
     np.save(tmp_path / "x.npy", features)
     settings = {"kernel": {"name": name, "sigma": 3, "lambda": "1e-3"}, "baseline": "none", "solver": "cholesky"}
     cli("run", run_file(tmp_path, train=1100, data={"features": "x.npy"}, descriptor="features", **settings))
     expected = oracle.ridge_regression(features[:1100], values[:1100], features[1100:], 3, 1e-3, name)
+    assert len(metrics(tmp_path / "run")["duplicates"]["repeated_in_test"]) == 100
     assert_same(predictions(tmp_path / "run")[NAMES], expected)
 
 
@@ -225,11 +227,14 @@ def test_nothing_is_overwritten_without_force(cli, tmp_path):
     cli("run", path, "--set", "split.train=9999", "--force", status=2)
     assert model.read_bytes() == before
     assert "own input" in cli("run", path, "--set", f"data.source={model.parent}/training.xyz", "--force", status=2)
+    (model.parent / "plots" / "mine.png").touch()
     cli("run", path, "--set", "split.train=60", "--set", "solver=cholesky", "--force")
+    assert (model.parent / "plots" / "mine.png").exists()
     assert metrics(model.parent)["train"] == 60
     assert not (model.parent / "inverse.h5").exists()
 
-    (tmp_path / "metrics.json").write_text("mine")
+    for name in ("metrics.json", "prepared.h5"):
+        (tmp_path / name).write_text("mine")
     assert "metrics.json" in cli("run", path, "--set", f"output={tmp_path}", status=2)
     assert (tmp_path / "metrics.json").read_text() == "mine"
 

@@ -54,7 +54,7 @@ def test_a_stored_inverse_learns_a_new_property(model, tmp_path):
     trained.add_property(pd.DataFrame({"id": expected.index, "again": expected.mu_reference.to_numpy()}))
     found = trained.predict(ase.io.read(model.parent / "molecules.xyz", ":"))
     np.testing.assert_allclose(found.again, expected.mu, rtol=1e-6)
-    assert stored_inverse(model).shape == (20, 20)
+    assert stored_inverse(model).shape == (50, 50)
 
 
 def test_a_newer_format_is_refused(cli, tmp_path):
@@ -67,14 +67,14 @@ def test_a_newer_format_is_refused(cli, tmp_path):
 def store_current_format():
     folder = STORED / f"format-{FORMAT_VERSION}"
     folder.mkdir(parents=True)
-    ase.io.write(folder / "molecules.xyz", ase.io.read(SAMPLE, ":25"))
-    a, b = np.divmod(np.random.default_rng(0).permutation(25), 5)
+    ase.io.write(folder / "molecules.xyz", ase.io.read(SAMPLE, ":64"))
+    a, b = np.divmod(np.random.default_rng(0).permutation(64), 8)
     pd.DataFrame({"a": a, "b": b, "y": (1 + a) * np.sin(b) + np.cos(a * b)}).to_csv(folder / "table.csv", index=False)
     with tempfile.TemporaryDirectory() as scratch:
         inputs = shutil.copytree(folder, Path(scratch) / "inputs")  # a model names the paths that it came from
         for name, settings in RUNS.items():
             data = settings["data"] | {"source": inputs / settings["data"]["source"]}
-            output = onekernel.run(settings | {"data": data, "split": {"train": 20}, "output": inputs / name}).folder
+            output = onekernel.run(settings | {"data": data, "split": {"train": 50}, "output": inputs / name}).folder
             (folder / name).mkdir()
             for file in {"model.h5", "inverse.h5"} & {path.name for path in output.iterdir()}:
                 shutil.copy(output / file, folder / name)

@@ -8,7 +8,7 @@ import oracle
 import pandas as pd
 import pytest
 from ase.build import molecule
-from support import SAMPLE, assert_same, metrics, predictions, run_file, table
+from support import EXAMPLES, SAMPLE, assert_same, metrics, predictions, run_file, table
 
 import onekernel
 from onekernel.outputs.model import Results
@@ -162,3 +162,65 @@ def test_queries_keep_the_training_tables_id_column_and_may_hold_anything_else(c
         (tmp_path / "q.csv").write_text(text)
         cli("predict", tmp_path / "run", tmp_path / "q.csv", "-o", tmp_path / "p.csv")
         assert table(tmp_path / "p.csv").y[ids].tolist() == pytest.approx([3, 5], abs=0.01)
+
+
+def test_intervals_cover_the_training_molecules_that_a_property_lacks(shared, new_values, cli, tmp_path):
+    lacking = new_values.id[:TRAIN:4].astype(str)
+    new_values[["id", "gap"]][:TRAIN].drop(lacking.index).to_csv(tmp_path / "v.csv", index=False)
+    cli("add-property", shared, tmp_path / "v.csv")
+    cli("predict", shared, SAMPLE, "-o", tmp_path / "p.csv", "--uncertainty")
+    found = table(tmp_path / "p.csv")
+    covered = (found.gap - found.gap_reference).abs() <= found.gap_ci95
+    assert 0.92 < covered[lacking].mean() < 0.98
+    assert 0.92 < covered[TRAIN:].mean() < 0.98
+
+
+def test_variances_keep_their_digits_on_a_smooth_kernel(cli, tmp_path, molecules):
+    cli("run", run_file(tmp_path, train=500, descriptor="histogram", kernel={"sigma": 1000, "lambda": "1e-8"}))
+    found = onekernel.load(tmp_path / "run").predict(molecules[500:540], uncertainty=True)
+    x = onekernel.describe(molecules[:540])
+    factor = np.linalg.cholesky(oracle.kernel(x[:500], x[:500], 1000, "gaussian") + 1e-8 * np.eye(500))
+    variances = 1 + 1e-8 - (np.linalg.solve(factor, oracle.kernel(x[:500], x[500:], 1000, "gaussian")) ** 2).sum(axis=0)
+    ratios = found.U0_ci95 / np.sqrt(variances)
+    assert ratios.std() < 1e-3 * ratios.mean()
+
+
+def test_an_element_that_only_a_sparse_property_lacks_is_not_unseen(shared, new_values, cli, tmp_path, molecules):
+    has_fluorine = np.array([9 in atoms.numbers for atoms in molecules])
+    new_values[["id", "gap"]][~has_fluorine][:200].to_csv(tmp_path / "v.csv", index=False)
+    cli("add-property", shared, tmp_path / "v.csv")
+    cli("predict", shared, SAMPLE, "-o", tmp_path / "p.csv")
+    found = table(tmp_path / "p.csv")[has_fluorine]
+    assert set(found.status) == {"outside domain"}
+    assert found.U0.notna().all() and found.gap.isna().all()
+
+
+@pytest.mark.parametrize("rows", ["all", "training"])
+def test_a_join_by_position_follows_the_source_not_the_shuffle(rows, new_values, cli, tmp_path):
+    cli("run", run_file(tmp_path, split={"train": 100}))
+    ids = [atoms.info["id"] for atoms in ase.io.read(tmp_path / "run" / "training.xyz", ":")]
+    chosen = new_values if rows == "all" else new_values.set_index("id").loc[ids]
+    chosen[["gap"]].to_csv(tmp_path / "v.csv", index=False)
+    cli("add-property", tmp_path / "run", tmp_path / "v.csv", "--id", "position")
+    cli("predict", tmp_path / "run", SAMPLE, "-o", tmp_path / "p.csv")
+    found = table(tmp_path / "p.csv").loc[map(str, ids)]
+    assert_same(found.gap, found.gap_reference)
+
+
+def test_a_tiny_training_set_claims_no_accuracy(cli, tmp_path):
+    assert "too few" in cli("run", run_file(tmp_path, train=5))
+    assert "loo" not in metrics(tmp_path / "run")
+    assert "too few" in cli("predict", tmp_path / "run", SAMPLE, "-o", tmp_path / "p.csv", "--uncertainty")
+    assert table(tmp_path / "p.csv").U0_ci95.isna().all()
+
+
+def test_no_other_command_overwrites_a_model(shared, cli, tmp_path):
+    before = (shared / "model.h5").read_bytes()
+    cli("convert", SAMPLE, shared / "model.h5", status=2)
+    hip = ["hip", EXAMPLES / "substituents" / "table.csv", "--labels", "scaffold,substituent", "--value", "gap"]
+    for output, table_path in (
+        (tmp_path / "hip", shared / "model.h5"),
+        (tmp_path / "hip", tmp_path / "hip" / "rho.csv"),
+    ):
+        cli(*hip, "-o", output, "--table", table_path, status=2)
+    assert (shared / "model.h5").read_bytes() == before

@@ -77,7 +77,13 @@ class TrainedModel:
         index = queries.index if isinstance(queries, pd.DataFrame) else None
         return pd.DataFrame(dict(as_columns(predictions, rows)), index)
 
-    def add_property(self, values: "DataFrame", units: Mapping[str, str] | None = None, force: bool = False, average_duplicates: bool = False) -> None:
+    def add_property(
+        self,
+        values: "DataFrame",
+        units: Mapping[str, str] | None = None,
+        force: bool = False,
+        average_duplicates: bool = False,
+    ) -> None:
         """Learns the numeric columns of a table that has an `id` column, and stores them in the folder."""
         if "id" not in values:
             raise InputError("The DataFrame has no column 'id'.")

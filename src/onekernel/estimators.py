@@ -14,7 +14,7 @@ from onekernel.data.dataset import Dataset, Floats, Labels
 from onekernel.engine.predict import Predictor
 from onekernel.engine.train import IllConditioned, Targets, Trainer, explained
 from onekernel.engine.world import World
-from onekernel.errors import InputError
+from onekernel.errors import InputError, suggestion
 from onekernel.frontend import tuning
 from onekernel.frontend.duplicates import group_duplicates
 from onekernel.frontend.sample import draw, sample_size
@@ -97,6 +97,8 @@ class HipRegressor(RegressorMixin, BaseEstimator):
             return [frame.columns[c] if isinstance(c, int) else c for c in np.atleast_1d(np.array(group, object))]
 
         rho, sigma = names(self.rho), names(self.sigma)
+        for name in set(rho + sigma) - set(frame):
+            raise InputError(f"X has no column '{name}'. {suggestion(name, frame)}")
         return from_frame(frame.filter(rho + sigma), rho + sigma).labels, rho, sigma
 
     def fit(self, X: Any, y: ArrayLike) -> Self:

@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onekernel.engine.world import World
-from onekernel.errors import InputError, suggestion
+from onekernel.errors import InputError
 
 if TYPE_CHECKING:
     from onekernel.data.dataset import Dataset
-    from onekernel.frontend.study import Study
     from onekernel.inputs.config import RunConfig
-    from onekernel.outputs.model import Model
+    from onekernel.outputs.model import Model, Results
 
 
 def _serial(handler: Callable[[Namespace], str]) -> Callable[[Namespace, World], str]:
@@ -83,21 +82,18 @@ def predict(options: Namespace, world: World) -> None:
 
 
 def add_property(options: Namespace, world: World) -> str:
-    from onekernel.commands.add_property import add_property
+    from onekernel.commands.add_property import add_property, ids_by_position
 
-    def read(study: "Study") -> "Dataset":
+    def read(results: "Results") -> "Dataset":
         from onekernel.inputs.sources import read_values
 
         names = {key: getattr(options, key) for key in ("columns", "id", "properties")}
-        table = read_values(options.values, usual_id=study.configuration["data"]["id"], **names)
+        table = read_values(options.values, usual_id=results.model.study.configuration["data"]["id"], **names)
         if options.id == "position":
-            if len(table) != len(study.training):
-                raise InputError(f"--id position needs the {len(study.training):,} training rows, not {len(table):,}.")
-            table = replace(table, ids=study.training.ids)
+            table = replace(table, ids=ids_by_position(results, len(table)))
         units = dict(assignment.partition("=")[::2] for assignment in options.unit)
-        for name, unit in units.items():
-            if name not in table.values or not unit:
-                raise InputError(f"--unit takes NAME=UNIT, not '{name}={unit}'. {suggestion(name, table.values)}")
+        if not all(units.values()):
+            raise InputError("--unit takes NAME=UNIT, as in --unit gap=eV.")
         return replace(table, units=table.units | units)
 
     added = add_property(world, options.run_dir, read, options.force, options.average_duplicates)

@@ -35,6 +35,7 @@ class JobSize:
     packed_entries: float  # those that a packed block keeps
     row_bytes: float  # of a molecule or table row, with its values
     front_end_bytes: float
+    gap_elements: int = 0  # of the Schur complements
 
     @property
     def dtype(self) -> type:
@@ -68,7 +69,7 @@ class Plan:
         job, grid = self.job, self.grid
         base = _RANK_BYTES + _THREAD_BYTES * self.machine.threads + _VECTOR_COPIES * 8 * job.order * job.columns
         if root:
-            base += _ROOT_BYTES + job.row_bytes * (job.order + job.queries)
+            base += _ROOT_BYTES + 8 * job.gap_elements + job.row_bytes * (job.order + job.queries)
         described = grid.rows.count(job.order) + (grid.rows != grid.columns) * grid.columns.count(job.order)
         training = resources.matrix_bytes(grid, job.order, job.dtype) + 8 * job.packed_entries * described
         batch = min(job.queries / self.machine.ranks, batch_rows(job.width, job.entries, job.columns))

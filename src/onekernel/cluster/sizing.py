@@ -10,6 +10,7 @@ import numpy as np
 from onekernel.cluster.plan import JobSize, Plan
 from onekernel.data.dataset import Dataset
 from onekernel.data.threads import single_threaded_blas
+from onekernel.engine.gaps import COMPLEMENT_ELEMENTS
 from onekernel.engine.tile_file import file_bytes
 from onekernel.frontend.draft import Draft, tunes_kernel
 from onekernel.frontend.sample import sample_size
@@ -55,6 +56,7 @@ def job_size(draft: Draft, descriptor: Descriptor, order: int | None = None) -> 
         packed_entries=kernel.block_type(described).nbytes / 8 / len(described),
         row_bytes=row_bytes,
         front_end_bytes=max(read, preparing),
+        gap_elements=min(COMPLEMENT_ELEMENTS, sum(int(np.isnan(v).sum()) ** 2 for v in training.values.values())),
     )
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from onekernel.commands.predict import require_inverse
-from onekernel.data.dataset import Dataset, Floats, Integers
+from onekernel.data.dataset import Dataset, Floats, Integers, Texts
 from onekernel.data.progress import log
 from onekernel.engine.inverse import StoredInverse
 from onekernel.engine.predict import Predictor
 from onekernel.engine.train import IllConditioned, Solution, Targets, Trainer, explained
 from onekernel.engine.world import World
-from onekernel.errors import InputError, some
+from onekernel.errors import InputError, some, suggestion
 from onekernel.frontend.fits import Fitter
 from onekernel.frontend.prepared import open_descriptors
 from onekernel.frontend.study import Study, check_names
@@ -30,7 +30,20 @@ from onekernel.outputs.validation import conclude
 def _joined(rows: Dataset, table: Dataset, places: Integers) -> Dataset:
     """The rows with the table's values, given each one's place in the table or -1."""
     values = {name: np.append(column, np.nan)[places] for name, column in table.values.items()}
-    return replace(rows, values=rows.values | values, units=rows.units | table.units)
+    units = {name: unit for name, unit in rows.units.items() if name not in values}
+    return replace(rows, values=rows.values | values, units=units | table.units)
+
+
+def ids_by_position(results: Results, count: int) -> Texts:
+    """The ids of a table with a row for each training row, or for each row of the source, in the source's order."""
+    study, test = results.model.study, results.test
+    ids = np.empty(len(study.training) + len(test), object)
+    is_training = np.isin(np.arange(len(ids)), study.source_rows)
+    ids[study.source_rows], ids[~is_training] = study.training.ids, test.ids
+    if count not in (len(ids), len(study.training)):
+        needed = f"the {len(study.training):,} training rows or all {len(ids):,} rows"
+        raise InputError(f"A join by position needs {needed}, not {count:,}.")
+    return ids if count == len(ids) else ids[is_training]
 
 
 class Addition:
@@ -41,6 +54,8 @@ class Addition:
         model, self.names = results.model, list(table.values)
         if not self.names:
             raise InputError("The table has no column of numbers to learn.")
+        for name in table.units.keys() - self.names:
+            raise InputError(f"A unit is given for '{name}', which is no new property. {suggestion(name, self.names)}")
         check_names({*model.names, *self.names})
         if model.study.baseline.column in self.names:
             raise InputError(f"'{model.study.baseline.column}' is the baseline column. Leave it out with --properties.")
@@ -120,7 +135,7 @@ def _learn(world: World, folder: Folder, addition: Addition) -> tuple[Solution, 
 
 
 def add_property(
-    world: World, path: Path, read: Callable[[Study], Dataset], force: bool = False, average: bool = False
+    world: World, path: Path, read: Callable[[Results], Dataset], force: bool = False, average: bool = False
 ) -> tuple[Metrics, list[str]]:
     """On rank 0, which calls `read` for the table, returns all the metrics and the new names."""
     folder = Folder(path)
@@ -132,7 +147,7 @@ def add_property(
             results = load_results(model_path)
             if results.model.study.kernel is not None:
                 require_inverse(results.model, folder, "add-property")
-            return Addition(folder, results, read(results.model.study), force, average)
+            return Addition(folder, results, read(results), force, average)
 
         addition = world.on_root(begin)
         if world.from_root(lambda: addition.study.kernel is None):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onekernel.commands.engine_job import EngineResult
-from onekernel.data.dataset import Texts
+from onekernel.data.dataset import Dataset, Texts
 from onekernel.data.progress import Stopwatch, log
 from onekernel.data.storage import FORMAT_VERSION
 from onekernel.data.threads import spans
@@ -26,7 +26,8 @@ from onekernel.outputs.validation import conclude
 def _repeats(prepared: Prepared, engine: EngineResult | None) -> Texts:
     if engine is None:
         return prepared.test.ids[:0]
-    ids = prepared.test.ids[engine.predictions.nearest <= prepared.study.duplicate_distance]
+    rounding = 1e-6 * engine.survey.largest * (engine.kernel.norm == 2)  # of distances through GEMM
+    ids = prepared.test.ids[engine.predictions.nearest <= max(prepared.study.duplicate_distance, rounding)]
     if len(ids):
         log.info("Test rows that repeat a training row, and flatter the errors: %s.", some(ids))
     return ids
@@ -100,8 +101,9 @@ def finish(
         results = _results(prepared, engine, ranks)
         write_predictions(folder.path / "predictions.csv", results.predictions, results.test)
         publish.write_rankings(folder.path, results.model)
-        if (training := results.model.study.training).molecules is not None:
-            write_xyz(folder.path / "training.xyz", replace(training, values={}, labels={}))
+        if (study := results.model.study).training.molecules is not None:
+            molecules = Dataset(study.training.ids, study.training.molecules)
+            write_xyz(folder.path / "training.xyz", molecules.take(np.argsort(study.source_rows)))
     seconds = prepared.seconds | stopwatch.seconds | {"total": time.perf_counter() - start}
     results.metrics["seconds"] = {stage: float(np.round(value, 3)) for stage, value in seconds.items()}
     publish.write_metrics(folder.path, results.metrics)

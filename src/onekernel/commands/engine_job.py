@@ -68,4 +68,7 @@ def run_engine(
         predictions = predictor.predict(world, test, checkpoints)
     with stopwatch.stage("writing the inverse" if job.inverse_path else "checkpoints"):
         checkpoints.settle()
+    if path := job.inverse_path:
+        with checkpoints.advising():  # an earlier attempt may have written it
+            world.on_root(lambda: bool(inverse.StoredInverse(path, job.token)))
     return EngineResult(kernel, survey, solution, predictions)

@@ -65,6 +65,7 @@ def write_completed(path: Path, model: Model) -> None:
         own = {column: Labels(np.zeros(height, int), texts[index : index + 1]) for column, texts in rho.items()}
         columns.append((name, baseline.model.predict(labels | own)))
     write_csv(path, columns)
+    log.info("Wrote the completed matrix to %s.", path)
 
 
 def hip(
@@ -83,8 +84,8 @@ def hip(
             raise InputError("Give either --rho and --sigma, or --labels.")
         if columns and len(set(columns)) < 2:
             raise InputError("--labels needs at least two columns.")
-        if table and table.exists() and table.samefile(data["source"]):
-            raise InputError(f"--table {table} would overwrite the input. Choose another name.")
+        if table is not None:
+            Folder(output).check_table_path(table, [Path(data["source"])])
         chosen = options | {"rho": columns[:1], "sigma": columns[1:]} if columns else options
         settings = {
             "data": data,

@@ -58,11 +58,8 @@ def predict(
     model = world.on_root(lambda: load_part(folder.finished_model(), "model"))
 
     def queries() -> Dataset:
-        if not output.parent.is_dir() or output.is_dir():
-            raise InputError(f"Cannot write {output}: give the name of a file in a folder that exists.")
         rows, inputs = read(model)
-        if output.exists() and any(output.samefile(other) for other in (*inputs, *folder.written())):
-            raise InputError(f"-o {output} would overwrite an input, or a file of the run. Choose another name.")
+        folder.check_table_path(output, inputs)
         return rows
 
     rows = world.on_root(queries)

@@ -54,19 +54,19 @@ def ensure_prepared(config: RunConfig, machine: Machine | None, force: bool, mak
         obstacle = "a finished model of other data or settings"
     else:
         try:
-            is_current = _prepared_for(folder) == current
+            earlier = _prepared_for(folder)
         except InputError as error:
             if not force:
                 raise InputError(f"{error} Pass --force to start again.") from error
-            is_current = False
-        if is_current:
+            earlier = None
+        if earlier == current:
             log.info("Using the prepared job in %s.", folder.path)
             _check(storage.load(folder.prepared, prepared.KIND, [JobSize], "size"), config, machine)
             return True
         if folder.holds_long_work():
             obstacle = "a checkpoint of other data or settings"
         else:
-            obstacle = "" if folder.prepared.exists() else some([path.name for path in folder.written()])
+            obstacle = "" if earlier else some([path.name for path in folder.written()])
     if obstacle and not force:
         raise InputError(f"{folder.path} holds {obstacle}. Choose another output, or pass --force to replace it.")
 

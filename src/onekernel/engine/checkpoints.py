@@ -93,19 +93,20 @@ class Checkpoints(NoCheckpoints):
         self._deferred: list[Callable[[], None]] = []
         self._last_pause = self._last_save = time.time()
         self._longest_step = 0.0
+        self._saved_matrix: tuple[str, str, int] | None = None
         self._seconds_a_byte = writing_seconds(1, world.nodes)
 
     def _read(self, path: Path, read: Callable[[], tuple[str, T]]) -> T | None:
         if not path.exists():
             return None
-        with self._advising():
+        with self.advising():
             token, content = read()
             if token != self._token:
                 raise InputError(f"{path} belongs to another job.")
         return content
 
     @contextmanager
-    def _advising(self) -> Iterator[None]:
+    def advising(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:
@@ -133,8 +134,9 @@ class Checkpoints(NoCheckpoints):
         if (file := self._world.from_root(lambda: self._read(path, read))) is None:
             return None
         sweep, done = file.attributes["sweep"].decode(), int(file.attributes["done"])
+        self._saved_matrix = name, sweep, done
         log.info("Resuming the %s from column %s of %s.", sweep, f"{done:,}", f"{file.order:,}")
-        with self._stopwatch.stage("checkpoints"), self._advising():
+        with self._stopwatch.stage("checkpoints"), self.advising():
             return file.load(self._world), sweep, done
 
     def forget_matrix(self, name: str) -> None:
@@ -152,8 +154,6 @@ class Checkpoints(NoCheckpoints):
                 self.settle()
                 save()
             self._last_save = time.time()
-            if size:
-                self._seconds_a_byte = (self._last_save - now) / size
         if signalled or late:
             cause = "on a signal" if signalled else "ahead of the wall time"
             raise Stopped(f"Stopped {cause}, with a checkpoint. The same command resumes the job.")
@@ -161,11 +161,17 @@ class Checkpoints(NoCheckpoints):
 
     def pause_with(self, name: str, matrix: Matrix, sweep: str, done: int) -> None:
         def save() -> None:
+            if self._saved_matrix == (name, sweep, done):  # as during a solve
+                return
             path = self._world.from_root(lambda: self._place(f"{name}-matrix.h5"))
             attributes = {"token": np.bytes_(self._token), "sweep": np.bytes_(sweep), "done": done}
+            start = time.time()
             PendingFile(self._world, path, KIND, matrix, attributes, []).commit()
+            self._seconds_a_byte = (time.time() - start) / size
+            self._saved_matrix = name, sweep, done
 
-        self.pause(save, file_bytes(matrix.shape[0], matrix.dtype))
+        size = file_bytes(matrix.shape[0], matrix.dtype)
+        self.pause(save, size)
 
     def defer(self, finish: Callable[[], None]) -> None:
         self._deferred.append(finish)

@@ -1,6 +1,6 @@
 """Kernel predictions for any number of queries, in bounded memory, shared among the ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -18,6 +18,7 @@ from onekernel.methods.kernels import Block, Kernel
 
 # What a rank may hold of packed queries, or of their kernel rows when variances are wanted.
 BATCH_BYTES = 1 << 27
+_EXTRAS = 4  # fields of KernelPredictions after its values
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,9 @@ class KernelPredictions:
     values: Floats  # (queries, columns)
     nearest: Floats  # the distance to the nearest training row
     farthest: Floats
-    variances: Floats  # NaN unless the inverse was given
+    # NaN unless the inverse was given: the kernel's variance, and the number of the nearest training row.
+    variances: Floats
+    neighbours: Floats
 
 
 def cross_products(
@@ -85,23 +88,40 @@ class Predictor:
     coefficients: Floats
     inverse: StoredInverse | None = None
 
+    def _packed(self, count: int, described: Callable[[slice], Floats]) -> list[Block]:
+        """Equal blocks, as many for each thread."""
+        blocks_a_thread = -(-count // (self.kernel.block_type.ROWS * thread_count()))
+        step = -(-count // (blocks_a_thread * thread_count()))
+        return list(thread_map(lambda rows: self.kernel.block_type(described(rows)), spans(count, step)))
+
+    def _variances(self, inverse: StoredInverse, columns: Floats) -> tuple[Floats, Floats]:
+        """1 + lambda - k^T K^-1 k for each column k, which is overwritten, and its nearest training row j.
+
+        That difference cancels to noise on a smooth kernel. With d = k - K_j it is -2 d_j - d^T K^-1 d, which does not.
+        """
+        neighbours = columns.argmax(axis=0)
+        distinct, which = np.unique(neighbours, return_inverse=True)
+        theirs = np.empty((len(columns), len(distinct)))
+        blocks = self._packed(len(distinct), lambda rows: self.training[distinct[rows]])
+        cross_products(self.kernel, blocks, self.training, self.coefficients[:, :0], theirs)
+        theirs[distinct, np.arange(len(distinct))] = 1 + self.kernel.ridge
+        for rows in spans(len(columns), 256):
+            columns[rows] -= theirs[rows].take(which, axis=1)
+        variances = -2 * columns[neighbours, np.arange(len(which))] - inverse.quadratic_form(columns)
+        return np.maximum(variances, self.kernel.ridge), neighbours.astype(float)
+
     def _batch(self, queries: Dataset) -> Floats:
         """The fields of KernelPredictions, side by side."""
-        if not len(queries):
-            return np.empty((0, self.coefficients.shape[1] + 3))
-
-        def pack(rows: slice) -> Block:
-            return self.kernel.block_type(self.descriptor.transform(queries.take(rows), self.kernel.norm))
-
-        blocks_a_thread = -(-len(queries) // (self.kernel.block_type.ROWS * thread_count()))
-        step = -(-len(queries) // (blocks_a_thread * thread_count()))
-        blocks = list(thread_map(pack, spans(len(queries), step)))
-        kept = np.empty((len(self.training), len(queries))) if self.inverse else None
-        products, extremes = cross_products(self.kernel, blocks, self.training, self.coefficients, kept)
-        variances = np.full(len(queries), np.nan)
-        if self.inverse and kept is not None:
-            variances = np.maximum(1 - self.inverse.quadratic_form(kept), 0) + self.kernel.ridge
-        return np.column_stack([products, *extremes, variances])
+        table = np.full((len(queries), self.coefficients.shape[1] + _EXTRAS), np.nan)
+        if len(queries):
+            norm = self.kernel.norm
+            blocks = self._packed(len(queries), lambda rows: self.descriptor.transform(queries.take(rows), norm))
+            kept = np.empty((len(self.training), len(queries))) if self.inverse else None
+            products, extremes = cross_products(self.kernel, blocks, self.training, self.coefficients, kept)
+            table[:, :-2] = np.column_stack([products, *extremes])
+            if self.inverse and kept is not None:
+                table[:, -2:] = np.column_stack(self._variances(self.inverse, kept))
+        return table
 
     def _shares(self, order: Integers, ranks: int) -> Iterator[list[Integers]]:
         """The rows of each rank in each round. They are dealt out in hands, as similar rows cost the same."""
@@ -118,13 +138,13 @@ class Predictor:
         """Rank 0 has the queries, and gets the predictions."""
         checkpoints = checkpoints or NoCheckpoints()
         saved = checkpoints.recall("predictions")
-        table = np.empty((0, self.coefficients.shape[1] + 3))
+        table = np.empty((0, self.coefficients.shape[1] + _EXTRAS))
         rounds: list[list[Integers]] = []
         if queries is not None and len(queries):
             queries = Dataset(queries.ids, queries.molecules, queries.features, queries.labels)
             table = saved[0] if saved else np.full((len(queries), table.shape[1]), np.nan)
             order = _alike_together(queries)
-            if len(order := order[np.isnan(table[order, -2])]):
+            if len(order := order[np.isnan(table[order, -_EXTRAS])]):
                 rounds = list(self._shares(order, world.size))
 
         count = world.broadcast(len(rounds))
@@ -137,4 +157,4 @@ class Predictor:
                     table[rounds[done][rank]] = part
                 report((done + 1) / count)
                 checkpoints.pause(lambda: checkpoints.save("predictions", [table]), table.nbytes)
-        return KernelPredictions(table[:, :-3], *table[:, -3:].T)
+        return KernelPredictions(table[:, :-_EXTRAS], *table[:, -_EXTRAS:].T)

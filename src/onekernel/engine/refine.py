@@ -50,7 +50,7 @@ def refine(
     residual = targets / scale
     x = np.zeros(targets.shape)
     direction = preconditioned = precondition(residual)
-    errors = []
+    errors: list[float] = []
     for _ in range(_MOST_PASSES):
         image = multiply(direction) * known
         weight = _dot(residual, preconditioned)

@@ -71,6 +71,8 @@ def require_matrix_memory(world: World, order: int, dtype: Any, purpose: str) ->
     needed = world.sum_on_node(resident_bytes() + matrix_bytes(Grid.of(world.size, world.rank), order, dtype))
     available = node_memory(world)
     with world.together():
+        if world.size > 1 and local_elements(Grid.of(world.size), order) > MOST_LOCAL_ELEMENTS:
+            raise InputError(f"{purpose} of {order:,} rows is past ScaLAPACK's 2^31 elements a rank. Use more ranks.")
         if needed > available:
             raise InputError(
                 f"{purpose} of {order:,} rows needs {gibibytes(needed)} of memory on this node, which has "

@@ -257,7 +257,7 @@ class Trainer:
         known = ~np.isnan(targets.values) & (np.arange(len(members))[:, None] < targets.extents)
         values = np.where(known, targets.values, 0)
         try:
-            solver = GapSolver(solve, known, targets.extents)
+            solver = GapSolver(self.world, solve, known, targets.extents)
             residual = np.inf
             if probe:
                 coefficients = solver(values)

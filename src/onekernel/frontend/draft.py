@@ -32,6 +32,7 @@ class Draft:
     baseline: BaselineChoice
     training: Dataset
     test: Dataset
+    source_rows: Integers  # of the training rows
 
 
 def _baseline_of(config: RunConfig, has_molecules: bool) -> BaselineChoice:
@@ -137,7 +138,7 @@ def draft(config: RunConfig, sketch: bool = False) -> Draft:
         kernel["name"] = kernel["name"] or DEFAULT_KERNELS[descriptor]
         if kernel["lambda"] is None:
             kernel["lambda"] = 0.0 if follows_the_paper(resolved) else "auto"
-    return Draft(resolved, baseline, data.take(training), data.take(test))
+    return Draft(resolved, baseline, data.take(training), data.take(test), training)
 
 
 def follows_the_paper(configuration: dict[str, Any]) -> bool:

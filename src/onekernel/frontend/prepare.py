@@ -51,7 +51,10 @@ def prepare(draft: Draft, descriptor: Descriptor | None, fingerprint: str, stopw
         with stopwatch.stage("descriptors"):
             descriptors, kernel_rows, distance = _describe(draft, descriptor, kernel.norm)
     training = replace(draft.training, features=None, units=configuration["data"]["units"])
-    study = Study(uuid.uuid4().hex, configuration, descriptor, kernel, draft.baseline, training, kernel_rows, distance)
+    token = uuid.uuid4().hex
+    study = Study(
+        token, configuration, descriptor, kernel, draft.baseline, training, draft.source_rows, kernel_rows, distance
+    )
 
     fitter = Fitter(study, descriptors)
     fitter.check(names)

@@ -21,6 +21,7 @@ class Study:
     kernel: Kernel | None
     baseline: BaselineChoice
     training: Dataset
+    source_rows: Integers  # each training row's place in the source; the test rows fill the others in order
     # The kernel's row for each training row. Duplicates share one, and rows appear in rising order.
     kernel_rows: Integers
     duplicate_distance: float

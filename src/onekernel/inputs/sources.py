@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from onekernel.data import storage
 from onekernel.data.dataset import Dataset, Integers
 from onekernel.errors import InputError
 from onekernel.inputs import files, qm9
@@ -17,7 +18,7 @@ from onekernel.inputs.molecules import read_molecules, refuse_periodic
 from onekernel.inputs.numbers import TEXT
 from onekernel.inputs.objects import from_atoms, from_frame
 from onekernel.inputs.selection import select
-from onekernel.inputs.stored import HDF5_SUFFIXES, read_stored, save_table
+from onekernel.inputs.stored import HDF5_SUFFIXES, KIND, read_stored, save_table
 
 __all__ = [
     "Source",
@@ -174,6 +175,11 @@ def convert(spec: Source, output: Path) -> Dataset:
         raise InputError(f"The name of a data set must end in .h5, unlike {output}.")
     if output.exists() and any(map(output.samefile, source_files(spec))):
         raise InputError(f"{output} is an input, and would be overwritten.")
+    if output.exists():
+        try:
+            storage.open_hdf5(output, KIND).close()
+        except InputError:
+            raise InputError(f"{output} exists, and is not a data set to replace. Choose another name.") from None
     table = _read_joined(spec)
     # A column that mixes numbers and text may yet be a label, so it is judged when the file is read.
     mixed = {name for name, column in table.columns.items() if (column.numbers() == TEXT).any()}

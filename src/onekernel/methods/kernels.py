@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -80,8 +81,8 @@ class Kernel:
 def checked_kernel(name: str, sigma: float | None, ridge: float = 0.0) -> Kernel:
     if name not in HALF_DISTANCE:
         raise InputError(f"'{name}' is no kernel. {suggestion(name, HALF_DISTANCE)}")
-    if sigma is not None and not 0 < sigma < math.inf:
+    if sigma is not None and not (isinstance(sigma, Real) and 0 < sigma < math.inf):
         raise InputError(f"sigma must be a number above 0, not {sigma}.")
-    if not 0 <= ridge < math.inf:
+    if not (isinstance(ridge, Real) and 0 <= ridge < math.inf):
         raise InputError(f"lambda must be a number of 0 or more, not {ridge}.")
     return Kernel(name, sigma, ridge)

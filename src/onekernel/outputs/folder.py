@@ -14,6 +14,10 @@ from onekernel.data import storage
 from onekernel.data.progress import log
 from onekernel.errors import InputError, some
 
+_NAMES = (
+    *("model.h5", "inverse.h5", "checkpoint", "predictions.csv", "metrics.json", "training.xyz"),
+    *("report.html", "rho.csv", "sigma.csv", "prepared.h5"),
+)
 _HEARTBEAT_SECONDS = 5
 _SILENT_SECONDS = 60  # after which a job on another host counts as dead
 
@@ -50,23 +54,7 @@ class Folder:
 
     def written(self) -> list[Path]:
         """What is there of all that a run writes, the model first."""
-        names = (
-            "predictions.csv",
-            "metrics.json",
-            "training.xyz",
-            "report.html",
-            "rho.csv",
-            "sigma.csv",
-            "plots",
-        )
-        paths = (
-            self.model,
-            self.inverse,
-            self.checkpoints,
-            *(self.path / name for name in names),
-            self.prepared,
-        )
-        return [path for path in paths if path.exists()]
+        return [self.path / name for name in _NAMES if (self.path / name).exists()]
 
     def holds_long_work(self) -> bool:
         return self.inverse.exists() or any(self.checkpoints.glob("*-matrix.h5"))
@@ -75,6 +63,16 @@ class Folder:
         written = {path.resolve() for path in self.written()}
         if written and (clashes := [path for path in inputs if path.resolve() in written]):
             raise InputError(f"The run would overwrite its own input, {some(clashes)}. Choose another output.")
+
+    def check_table_path(self, path: Path, inputs: Iterable[Path]) -> None:
+        """Refuses a name for CSV output that is taken, misleading or cannot be made."""
+        own = (self.path / name for name in _NAMES)
+        if path.resolve() in {other.resolve() for other in (*inputs, *own)}:
+            raise InputError(f"Writing {path} would overwrite an input, or a file of the run. Choose another name.")
+        if path.suffix.lower() not in (".csv", ".txt"):
+            raise InputError(f"The output is CSV, so its name should end in .csv, unlike {path}.")
+        if path.is_dir() or not (path.parent.is_dir() or path.parent.resolve() == self.path.resolve()):
+            raise InputError(f"Cannot write {path}: give the name of a file in a folder that exists.")
 
     def clear(self) -> None:
         for path in self.written():

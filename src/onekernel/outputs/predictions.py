@@ -7,6 +7,7 @@ import numpy as np
 
 from onekernel.data.dataset import Dataset, Flags, Floats, Labels
 from onekernel.data.elements import SYMBOLS
+from onekernel.data.progress import log
 from onekernel.engine.predict import KernelPredictions
 from onekernel.frontend.fits import Fit
 from onekernel.frontend.folds import seen_by
@@ -32,13 +33,28 @@ def status(model: Model, rows: Dataset, kernel: KernelPredictions | None) -> Lab
     codes = np.zeros(len(rows), int)
     if model.domain is not None and kernel is not None:
         codes[~model.domain.contains(kernel.nearest, kernel.farthest)] = 1
+    strangers = []
     for fit in (learnt.fit for learnt in model.properties):
         codes = np.maximum(codes, 2 * ~labels_seen(model.study, fit, rows))
         if fit.compositions is not None:
-            stranger = fit.compositions.stranger(rows.geometries)
-            codes = np.maximum(codes, np.where(stranger, 2 + stranger, ~fit.compositions.contain(rows.geometries)))
+            strangers.append(fit.compositions.stranger(rows.geometries))
+            codes = np.maximum(codes, (strangers[-1] > 0) | ~fit.compositions.contain(rows.geometries))
+    if strangers:  # an element is unseen only where no property has it
+        stranger = np.min(strangers, axis=0)
+        codes = np.where(stranger, 2 + stranger, codes)
     names = Labels.of(_STATUSES)
     return Labels(names.codes[codes], names.levels)
+
+
+def _variances(model: Model, name: str, kernel: KernelPredictions) -> Floats:
+    """The kernel's variances, raised near a training row that lacks this property, up to that of leaving it out."""
+    assert model.inverse_diagonal is not None
+    neighbours, study = kernel.neighbours.astype(int), model.study
+    is_gap, left_out = (
+        np.isnan(study.merge(study.training.values[name]))[neighbours],
+        1 / model.inverse_diagonal[neighbours],
+    )
+    return kernel.variances + is_gap * left_out * np.maximum(0, 1 - kernel.variances / left_out) ** 2
 
 
 def assemble(model: Model, rows: Dataset, kernel: KernelPredictions | None, uncertainty: bool) -> Predictions:
@@ -47,9 +63,12 @@ def assemble(model: Model, rows: Dataset, kernel: KernelPredictions | None, unce
     for index, learnt in enumerate(model.properties):
         fit = learnt.fit
         values[fit.name] = fit.predict(rows, [] if kernel is None else [kernel.values[:, index]])["model"]
-        if uncertainty and learnt.interval is not None:
+        if uncertainty and learnt.interval is None:
+            log.warning("'%s' has too few training values to calibrate an interval.", fit.name)
+            intervals[fit.name] = np.full(len(rows), np.nan)
+        elif uncertainty and learnt.interval is not None:
             if fit.validation is None and kernel is not None:
-                half_width = learnt.interval[0] * np.sqrt(kernel.variances)
+                half_width = learnt.interval[0] * np.sqrt(_variances(model, fit.name, kernel))
             else:
                 half_width = np.where(seen_by(fit.baseline, rows), *learnt.interval)
             intervals[fit.name] = np.where(np.isnan(values[fit.name]), np.nan, half_width)

@@ -7,7 +7,7 @@ import numpy as np
 
 from onekernel.data import storage
 from onekernel.data.csv_text import write_csv
-from onekernel.data.dataset import Floats
+from onekernel.data.dataset import Dataset, Floats
 from onekernel.methods.baselines import Hip
 from onekernel.methods.hip import HipModel, Ranking
 from onekernel.outputs.metrics import Metrics
@@ -54,13 +54,13 @@ def draw_report(folder: Path, results: Results) -> None:
     names, study = model.names, model.study
     training = np.column_stack([study.merge(study.training.values[name]) for name in names])
     predicted: Floats
-    if len(test) or model.properties[0].errors is None:
+    if len(test) or "validation" not in results.metrics:
         reference, held_out = test.table(names), "test"
-        absent = np.full(len(test), np.nan)
-        predicted = np.column_stack([results.predictions.values.get(name, absent) for name in names])
+        predicted = Dataset(test.ids, values=results.predictions.values).table(names)
     else:
         reference, held_out = training, results.metrics["validation"]
-        predicted = training - np.column_stack([learnt.errors for learnt in model.properties])  # type: ignore[misc]
+        absent = np.full(len(training), np.nan)
+        predicted = training - np.column_stack([absent if p.errors is None else p.errors for p in model.properties])
     coefficients = None if study.kernel is None else np.where(np.isnan(training), np.nan, model.coefficients())
     hip = [_hip_plot(model, name, fitted) for name, fitted in _hip_models(model).items()]
     with storage.writing(folder / "report.html"):

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from onekernel.data.dataset import Floats
+from onekernel.data.progress import log
 from onekernel.engine.train import Solution
 from onekernel.frontend.fits import Fit
 from onekernel.frontend.study import Study
+from onekernel.methods.baselines import Elements
 from onekernel.outputs.model import Model, Property
 
 COVERAGE = 0.95
@@ -40,7 +42,15 @@ def _conclude(study: Study, fit: Fit, solution: Solution | None, column: int) ->
         return Property(fit, coefficients, errors, interval)
     if solution is None or solution.diagonal is None or solution.own_diagonals is None:
         return Property(fit, coefficients, None, None)
+    # The baseline is held fixed, which flatters the errors unless the values far outnumber its parameters.
+    count = np.count_nonzero(~np.isnan(values))
+    parameters = len(fit.baseline.elements) + 1 if isinstance(fit.baseline, Elements) else study.baseline.name == "mean"
+    if count <= 3 * parameters:
+        log.info("'%s' has too few training values for leave-one-out errors or intervals.", fit.name)
+        return Property(fit, coefficients, None, None)
     errors = solution.coefficients[:, column] / np.where(np.isnan(values), np.nan, solution.own_diagonals[:, column])
+    if count < max(_FEWEST_TO_CALIBRATE, 8 * parameters):
+        return Property(fit, coefficients, errors, None)
     # The variance of a training row, while it is left out, is 1 / (K^-1)_ii.
     return Property(fit, coefficients, errors, [_covering(errors * np.sqrt(solution.diagonal))])
 
