@@ -10,6 +10,7 @@ It needs 9 GB of memory and 15 GB in TMPDIR; `largest` needs 21 GB of memory. MP
 import argparse
 import itertools
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -25,7 +26,9 @@ from measure import CONFIG, Measurement, heading, job, measure, overrides, row
 from onekernel.cluster.sizing import gemm_rate
 from onekernel.data.threads import thread_count
 from onekernel.data.xyz_writer import write_xyz
+from onekernel.engine.checkpoints import default_interval
 from onekernel.engine.layout import Grid, block_count
+from onekernel.engine.tile_file import file_bytes
 from onekernel.inputs.sources import Source, read_dataset
 
 HERE, PAPER, CORES = Path(__file__).parent, "qm9-paper.yaml", thread_count()
@@ -174,10 +177,30 @@ def commands(scratch: Path) -> None:
             subprocess.run(["sync"], check=True)
             timed(f"`add-property`, {label}", measure("add-property", run, scratch / "new.csv"))
             shutil.move(scratch / "model.h5", run / "model.h5")
-        sizes = [500, 1000, 2000, 5000, 10_000, 20_000]
-        timed(
-            "`run`, with a learning curve of six sizes", job(config, run, split__train=20_000, learning_curve=sizes)[0]
-        )
+        if descriptor == "cm":
+            curve = job(config, run, split__train=20_000, learning_curve=[500, 1000, 2000, 5000, 10_000, 20_000])
+            timed("`run`, the same with a learning curve of six sizes", curve[0])
+
+
+def plan(scratch: Path) -> None:
+    heading("N", "descriptor", "solver", "ranks", "GB", "planned / measured", "seconds", "planned / measured")
+    cases = [("cm", 14_000, "inverse", 1), ("bob", 14_000, "inverse", CORES), ("cm", 25_000, "cholesky", CORES)]
+    for descriptor, train, solver, ranks in [*cases, ("histogram", 8000, "inverse", 1), ("bob", 3000, "cholesky", 1)]:
+        settings = {"descriptor": descriptor, "split__train": train, "solver": solver, "learning_curve": []}
+        printed = measure("plan", CONFIG / "qm9.yaml", "--ranks", ranks, *overrides(**settings)).printed
+        planned = dict(re.findall(r"^(memory a node|time) +([\d.]+) (?:GiB|s)", printed, re.MULTILINE))
+        measured = job("qm9.yaml", scratch / "run", ranks, **settings)[0]
+        memory = float(planned["memory a node"]) * 2**30 / sum(measured.peaks)
+        seconds = float(planned["time"]) / measured.seconds
+        row(train, descriptor, solver, ranks, measured.gigabytes, memory, measured.seconds, seconds)
+
+
+def checkpoints(scratch: Path) -> None:
+    heading("checkpoints", "GB each", "seconds each", "share of the time at the default interval")
+    train = 6000
+    seconds = job(PAPER, scratch / "run", CORES, split__train=train, checkpoint__every=0)[1]["seconds"]["checkpoints"]
+    each = seconds / (2 * block_count(train))  # one after every panel
+    row(2 * block_count(train), file_bytes(train, float) / 1e9, each, f"{each / default_interval(each):.2%}")
 
 
 def hip(scratch: Path) -> None:
@@ -202,7 +225,10 @@ def hip(scratch: Path) -> None:
         )
 
 
-PARTS = {part.__name__: part for part in (kernels, small, medium, scaling, large, largest, balance, commands, hip)}
+PARTS = {
+    part.__name__: part
+    for part in (kernels, small, medium, scaling, large, largest, balance, commands, plan, checkpoints, hip)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
