@@ -71,7 +71,7 @@ def small(scratch: Path) -> None:
 def medium(scratch: Path) -> None:
     heading(*JOB_COLUMNS)
     for descriptor in ("cm", "bob"):
-        beside_the_peer(scratch, 20_000, descriptor, list(itertools.product(("inverse", "cholesky"), (1, CORES))))
+        beside_the_peer(scratch, 20_000, descriptor, [("inverse", CORES), ("cholesky", 1), ("cholesky", CORES)])
 
 
 def scaling(scratch: Path) -> None:
@@ -98,7 +98,7 @@ def against_gemm(scratch: Path, train: int, runs: list[tuple[str, int]]) -> None
 
 
 def large(scratch: Path) -> None:
-    against_gemm(scratch, 40_000, list(itertools.product(("cholesky", "inverse"), (1, CORES))))
+    against_gemm(scratch, 40_000, list(itertools.product(("cholesky", "inverse"), (CORES, 1))))
 
 
 def largest(scratch: Path) -> None:
@@ -115,8 +115,8 @@ def balance(scratch: Path) -> None:
         "most elements / mean",
         "most flops / mean",
     )
-    train = 16_000
-    for ranks in (4, 9, 16):
+    train = 14_000
+    for ranks in (4, 16):
         idle, busy = (
             np.mean(job(PAPER, scratch / "run", ranks, split__train=n)[0].peaks[1:]) / 1e6 for n in (300, train)
         )

@@ -1,7 +1,6 @@
 """The kernel and HIP as scikit-learn estimators. They keep everything in memory, in one process."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,7 +16,6 @@ from onekernel.engine.world import World
 from onekernel.errors import InputError, suggestion
 from onekernel.frontend import tuning
 from onekernel.frontend.duplicates import group_duplicates
-from onekernel.frontend.sample import draw, sample_size
 from onekernel.inputs.sources import from_frame
 from onekernel.methods.descriptors.compact import CompactRows
 from onekernel.methods.descriptors.tabular import Features
@@ -56,12 +54,14 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         targets = pd.DataFrame(values - self.intercept_).groupby(groups).mean().to_numpy(float)
 
         if sigma is None or ridge is None:
-            sample = draw(np.arange(len(targets)), sample_size(len(targets)))
-            distances, errors = (
-                replace(kernel, sigma=None).matrix(descriptors[sample]),
-                tuning.leave_one_out(targets[sample]),
+            kernel = tuning.tune(
+                kernel,
+                descriptors,
+                np.arange(len(targets)),
+                lambda sample: tuning.leave_one_out(targets[sample]),
+                sigma=sigma is None,
+                ridge=ridge is None,
             )
-            kernel = tuning.tune(kernel, distances, errors, sigma=sigma is None, ridge=ridge is None)
         try:
             solution = Trainer(World(), kernel, descriptors).train(
                 Targets(targets, np.full(targets.shape[1], len(targets)))

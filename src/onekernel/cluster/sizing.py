@@ -13,13 +13,12 @@ from onekernel.data.threads import single_threaded_blas
 from onekernel.engine.gaps import COMPLEMENT_ELEMENTS
 from onekernel.engine.tile_file import file_bytes
 from onekernel.frontend.draft import Draft, tunes_kernel
-from onekernel.frontend.sample import sample_size
+from onekernel.frontend.sample import FINE_STEPS, SMALL_SAMPLE, WIDE_STEPS, sample_size
 from onekernel.methods.descriptors.base import Descriptor
 from onekernel.methods.kernels import Kernel
 
 # Measured shares of the GEMM rate, and costs that hardly depend on the machine's arithmetic.
 _SWEEP_EFFICIENCY = {"one process": 0.85, "several ranks": 0.8}
-_TUNING_EVALUATIONS = 22
 _MIXED_PASSES = 7
 _FIXED_SECONDS = 2.0  # starting, and drawing the report
 _SECONDS_A_NUMBER_WRITTEN = 3e-7
@@ -92,7 +91,8 @@ def estimate_seconds(plan: Plan, draft: Draft, descriptor: Descriptor, reading: 
     efficiency = _SWEEP_EFFICIENCY["one process" if machine.ranks == 1 else "several ranks"]
     a_product = a_pair + 2 * job.columns / double
     sample = sample_size(n) if tunes_kernel(draft.configuration) else 0
-    tuning = sample**2 * a_pair + _TUNING_EVALUATIONS * sample**3 / double
+    small = min(sample, SMALL_SAMPLE)
+    tuning = sample**2 * a_pair + ((WIDE_STEPS + 3) * small**3 + (sample > small) * FINE_STEPS * sample**3) / double
     inverse = job.solver == "inverse"
     return {
         "front end": reading + (2 * n * a_row + tuning) / machine.threads,

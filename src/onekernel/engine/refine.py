@@ -59,12 +59,14 @@ def refine(
         residual -= step * image
 
         left, rounding = np.abs(residual).max(axis=0), 8 * _EPSILON * np.sqrt(_dot(x, x))
-        error, converged = agree((float((left + rounding).max()), bool((left <= np.maximum(GOAL, rounding)).all())))
+        # Another pass over the kernel is not worth a last digit.
+        is_done = bool((left <= np.maximum(GOAL, 20 * rounding)).all())
+        error, converged = agree((float((left + rounding).max()), is_done))
         log.debug("Pass %d leaves a residual of %.1e.", len(errors) + 1, error)
         if converged and error <= LIMIT:
             return x * scale, error
         errors.append(error)
-        if converged or (len(errors) > 4 and not error < errors[-5] / 10):
+        if (converged and len(errors) > 1) or (len(errors) > 4 and not error < errors[-5] / 10):
             break
         preconditioned = precondition(residual)
         # Polak and Ribiere's form, which tolerates the rounding in a float32 solve.

@@ -1,7 +1,7 @@
 """Each property's baseline, and the targets that it leaves for the kernel."""
 
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from onekernel.data.dataset import Dataset, Floats, Integers
 from onekernel.errors import InputError, some
 from onekernel.frontend.duplicates import check_agreement
 from onekernel.frontend.folds import Folds, Validation, best_blend
-from onekernel.frontend.sample import LARGEST_SAMPLE, draw, draw_complete
+from onekernel.frontend.sample import LARGEST_SAMPLE, complete_rows, draw
 from onekernel.frontend.study import Study
 from onekernel.methods.baselines import Baseline, Compositions
 from onekernel.methods.descriptors.catalogue import GEOMETRIC
@@ -76,14 +76,15 @@ class Fitter:
         assert self.study.kernel is not None
         return self.study.kernel
 
-    def _distances(self, sample: Integers) -> Floats:
+    def _described(self) -> CompactRows:
         assert self._descriptors is not None
-        return Kernel(self._kernel().name).matrix(self._descriptors[sample])
+        return self._descriptors
 
     def _invert(self, sample: bytes) -> Floats:
         from onekernel.frontend.tuning import cholesky, inverse_from
 
-        distances, kernel = self._distances(np.frombuffer(sample, np.intp)), self._kernel()
+        kernel = self._kernel()
+        distances = Kernel(kernel.name).matrix(self._described()[np.frombuffer(sample, np.intp)])
         try:
             return inverse_from(cholesky(kernel if kernel.sigma else kernel.spanning(distances.max()), distances))
         except np.linalg.LinAlgError:
@@ -103,20 +104,22 @@ class Fitter:
         from onekernel.frontend import tuning
 
         study, size = self.study, len(self.study.training)
-        sample, complete = draw_complete(~np.isnan([study.merge(study.training.values[n]) for n in names]).T)
+        rows, complete = complete_rows(~np.isnan([study.merge(study.training.values[n]) for n in names]).T)
         names = [name for name, is_complete in zip(names, complete, strict=True) if is_complete]
 
-        def fold_errors(lower: Floats) -> Floats:
+        def fold_errors(sample: Integers, lower: Floats) -> Floats:
             inverse = tuning.inverse_from(lower)
             parts = [self._folds(name, size).errors_of_parts(sample, inverse) for name in names]
             # The kernel alone counts too: it is a fair rival only at a sigma and lambda that suit it.
             both = np.array([(best_blend(errors) @ errors, errors[1]) for errors in parts])
             return np.nansum(np.abs(both), axis=2)
 
-        errors: tuning.Errors = fold_errors
-        if not study.validates_by_folds:
-            errors = tuning.leave_one_out(np.column_stack([self.fit(n).targets(study)[0][sample] for n in names]))
-        kernel = tuning.tune(self._kernel(), self._distances(sample), errors, sigma=sigma, ridge=ridge)
+        def errors_on(sample: Integers) -> tuning.Errors:
+            if study.validates_by_folds:
+                return partial(fold_errors, sample)
+            return tuning.leave_one_out(np.column_stack([self.fit(name).targets(study)[0][sample] for name in names]))
+
+        kernel = tuning.tune(self._kernel(), self._described(), rows, errors_on, sigma=sigma, ridge=ridge)
         self.study = replace(study, kernel=kernel)
 
     def _validate(self, name: str, size: int) -> Validation:

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy.linalg import cho_solve, lapack
 
-from onekernel.data.dataset import Floats
+from onekernel.data.dataset import Flags, Floats, Integers
 from onekernel.errors import InputError
+from onekernel.frontend.sample import FINE_STEPS, SMALL_SAMPLE, WIDE_STEPS, draw, sample_size
+from onekernel.methods.descriptors.compact import CompactRows
 from onekernel.methods.kernels import Kernel
 
 # The mean absolute error of each property on held-out rows, given the Cholesky factor of the sample's kernel.
@@ -15,7 +18,7 @@ Errors = Callable[[Floats], Floats]
 
 _OCTAVES = (-10, 7)  # of sigma, from the width at which the kernel falls to one half across the sample
 _DECADES = (-9, 2)  # of lambda
-_EVALUATIONS = 18
+_SINGULAR = 1e6  # the loss where the factorisation fails
 
 
 def cholesky(kernel: Kernel, distances: Floats) -> Floats:
@@ -40,37 +43,67 @@ def leave_one_out(targets: Floats) -> Errors:
     return errors
 
 
-def tune(kernel: Kernel, distances: Floats, errors: Errors, *, sigma: bool, ridge: bool) -> Kernel:
-    """Chooses sigma, lambda or both, for the least geometric mean of the errors."""
+def _search(
+    kernel: Kernel,
+    distances: Floats,
+    errors: Errors,
+    free: Flags,
+    starts: list[Kernel],
+    steps: Floats,
+    evaluations: int,
+) -> Kernel:
+    """Nelder and Mead's search, over the octaves of sigma and the decades of lambda that are `free`."""
     from scipy.optimize import minimize
 
-    width = kernel.sigma or kernel.spanning(distances.max()).sigma or 1.0
-    free = np.array([sigma, ridge])
+    spanning = kernel.spanning(distances.max()).sigma or 1.0
+    width = kernel.sigma or spanning
+    bounds = np.array([_OCTAVES, _DECADES])[free]
 
     def at(point: Floats) -> Kernel:
-        return replace(
-            kernel,
-            sigma=float(width * 2 ** point[0] if sigma else width),
-            ridge=float(10 ** point[-1]) if ridge else kernel.ridge,
-        )
+        sigma = float(spanning * 2 ** point[0]) if free[0] else width
+        return Kernel(kernel.name, sigma, float(10 ** point[-1]) if free[1] else kernel.ridge)
 
-    def loss(point: Floats) -> float:
+    @cache
+    def loss(*point: float) -> float:
         try:
-            return float(np.log(errors(cholesky(at(point), distances)) + 1e-300).mean())
+            return float(np.log(errors(cholesky(at(np.array(point)), distances)) + 1e-300).mean())
         except np.linalg.LinAlgError:
-            return 1e6
+            return _SINGULAR
 
-    # The error is flat wherever lambda is far too small, so a coarse scan comes first.
-    scan = [(0, decade) for decade in (-7, -5, -3, -1)] if ridge else [(octave, 0) for octave in (-6, -3, 0, 3)]
-    start = min((np.array(point, float)[free] for point in scan), key=loss)
-    steps = np.diag([1.5, -1.0])[np.ix_(free, free)]
-    options = {
-        "initial_simplex": [start, *(start + steps)],
-        "maxfev": _EVALUATIONS,
-        "xatol": 0.4,
-        "fatol": 2e-3,
-    }
-    best = minimize(loss, start, method="Nelder-Mead", bounds=np.array([_OCTAVES, _DECADES])[free], options=options)
-    if best.fun >= 1e6:
+    points = [[np.log2((start.sigma or spanning) / spanning), np.log10(start.ridge or 1)] for start in starts]
+    start = min(np.array(points)[:, free].clip(*bounds.T), key=lambda point: loss(*point))
+    simplex = [start, *(start + np.diag(steps[free]))]
+    options = {"initial_simplex": simplex, "maxfev": evaluations, "xatol": 0.4, "fatol": 2e-3}
+    best = minimize(lambda point: loss(*point), start, method="Nelder-Mead", bounds=bounds, options=options)
+    if best.fun >= _SINGULAR:
         raise InputError(f"The kernel is singular at every sigma with lambda = {kernel.ridge:g}. Try `lambda: auto`.")
-    return at(best.x) if sigma else replace(at(best.x), sigma=kernel.sigma)
+    return at(best.x)
+
+
+def tune(
+    kernel: Kernel,
+    descriptors: CompactRows,
+    rows: Integers,
+    errors_on: Callable[[Integers], Errors],
+    *,
+    sigma: bool,
+    ridge: bool,
+) -> Kernel:
+    """Chooses sigma, lambda or both, for the least geometric mean of the errors on a sample of these rows.
+
+    A wide search on a small sample comes first. A large set then gets a few steps on a larger one.
+    """
+    metric, free = Kernel(kernel.name), np.array([sigma, ridge])
+    sample = draw(rows, SMALL_SAMPLE)
+    distances = metric.matrix(descriptors[sample])
+    # The error is flat wherever lambda is far too small, so the search starts from the best of a coarse scan.
+    if ridge:
+        scan = [replace(kernel, ridge=10.0**decade) for decade in (-7, -5, -3, -1)]
+    else:
+        scan = [kernel.spanning(distances.max() * 2.0**octave) for octave in (-6, -3, 0, 3)]
+    best = _search(kernel, distances, errors_on(sample), free, scan, np.array([1.5, -1.0]), WIDE_STEPS)
+    if (size := sample_size(len(rows))) > len(sample):
+        sample = draw(rows, size)
+        distances = metric.matrix(descriptors[sample])
+        best = _search(kernel, distances, errors_on(sample), free, [best], np.array([-0.6, 0.5]), FINE_STEPS)
+    return best if sigma else replace(best, sigma=kernel.sigma)
