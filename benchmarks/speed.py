@@ -8,12 +8,14 @@ It needs 9 GB of memory and 15 GB in TMPDIR; `largest` needs 21 GB of memory. MP
 """
 
 import argparse
+import io
 import itertools
 import json
 import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from functools import cache
@@ -30,6 +32,8 @@ from onekernel.engine.checkpoints import default_interval
 from onekernel.engine.layout import Grid, block_count
 from onekernel.engine.tile_file import file_bytes
 from onekernel.inputs.sources import Source, read_dataset
+from onekernel.methods.descriptors.catalogue import GEOMETRIC, fit_descriptor
+from onekernel.methods.descriptors.compact import CompactRows
 
 HERE, PAPER, CORES = Path(__file__).parent, "qm9-paper.yaml", thread_count()
 
@@ -182,6 +186,23 @@ def commands(scratch: Path) -> None:
             timed("`run`, the same with a learning curve of six sizes", curve[0])
 
 
+def inputs(scratch: Path) -> None:
+    qm9 = read_dataset(Source("qm9"))
+    heading("all 130,831 molecules of QM9", "seconds")
+    for name in GEOMETRIC:
+        start = time.perf_counter()
+        CompactRows.describe(fit_descriptor(name, qm9), qm9, 2)
+        row(f"`{name}`", time.perf_counter() - start)
+    write_xyz(scratch / "all.xyz", qm9)
+    with (scratch / "all.xyz").open("rb") as lines, tarfile.open(scratch / "all.tar.bz2", "w:bz2") as archive:
+        for index, first in enumerate(lines):
+            frame, member = first + b"".join(itertools.islice(lines, int(first) + 1)), tarfile.TarInfo(f"{index}.xyz")
+            member.size = len(frame)
+            archive.addfile(member, io.BytesIO(frame))
+    for label, name in (("one XYZ file", "all.xyz"), ("a tar.bz2 with a file for each", "all.tar.bz2")):
+        row(f"`convert`, from {label}", measure("convert", scratch / name, scratch / "all.h5").seconds)
+
+
 def plan(scratch: Path) -> None:
     heading("N", "descriptor", "solver", "ranks", "GB", "planned / measured", "seconds", "planned / measured")
     cases = [("cm", 14_000, "inverse", 1), ("bob", 14_000, "inverse", CORES), ("cm", 25_000, "cholesky", CORES)]
@@ -227,7 +248,7 @@ def hip(scratch: Path) -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (kernels, small, medium, scaling, large, largest, balance, commands, plan, checkpoints, hip)
+    for part in (kernels, small, medium, scaling, large, largest, balance, commands, inputs, plan, checkpoints, hip)
 }
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ python benchmarks/tables.py FOLDER_OF_TABLES [--small] [--only NAME]
 
 import argparse
 import tempfile
+import timeit
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ import pandas as pd
 from measure import heading, row
 
 import onekernel
+from onekernel.estimators import HipRegressor
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     options = parser.parse_args()
     heading("table", "rows", "measure", "rank", "HIP", "kernel", "Delta-ML", "against the better", "coverage", "s")
+    fits = {}
     for name in options.only:
         case = CASES[name]
         table = pd.read_csv(options.folder / f"{name}.csv", dtype=str, keep_default_na=False).astype(
@@ -72,6 +76,9 @@ def main() -> None:
         )
         table = table.groupby(case.rho + case.sigma, as_index=False)[case.value].mean()
         train = 200 if options.small else case.train
+        sample = table.sample(train, random_state=0)
+        fit = partial(HipRegressor(case.rho, case.sigma).fit, sample, sample[case.value])
+        fits[name] = min(timeit.repeat(fit, number=1, repeat=3))
         with tempfile.TemporaryDirectory() as scratch:
             table.to_csv(source := Path(scratch) / "table.csv", index=False)
             for rank in (1, "auto"):
@@ -81,6 +88,9 @@ def main() -> None:
                 excess = mean.delta / np.minimum(mean.baseline, mean.kernel) - 1
                 measure, errors = f"{case.measure.upper()}, {case.rows}", (mean.baseline, mean.kernel, mean.delta)
                 row(name, train, measure, rank, *errors, f"{excess:+.1%}", f"{mean.coverage:.1%}", mean.seconds)
+    heading("table", "seconds for one rank-1 fit")
+    for name, seconds in fits.items():
+        row(name, seconds)
 
 
 if __name__ == "__main__":

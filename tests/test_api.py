@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import oracle
 import pandas as pd
@@ -6,7 +8,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import EXAMPLES, SAMPLE, assert_same, predictions
+from support import EXAMPLES, SAMPLE, assert_same, predictions, run_file
 
 import onekernel
 from onekernel.estimators import HipRegressor, KernelRegressor
@@ -65,3 +67,11 @@ def test_the_estimators_work_in_pipelines_and_cross_validation():
     by_place = cross_val_score(HipRegressor(), rows[["substituent", "scaffold"]].to_numpy(), rows.U0, cv=folds)
     assert by_name.min() > 0.95
     np.testing.assert_allclose(by_place, by_name)
+
+
+def test_a_model_that_is_copied_over_is_read_anew(tmp_path, molecules):
+    for name, train in (("one", 70), ("other", 90)):
+        expected = onekernel.run(run_file(tmp_path, name, train=train)).predict(molecules[:3])
+    onekernel.load(tmp_path / "one").predict(molecules[:3])
+    shutil.copy(tmp_path / "other" / "model.h5", tmp_path / "one")
+    pd.testing.assert_frame_equal(onekernel.load(tmp_path / "one").predict(molecules[:3]), expected)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 
+import h5py
 import numpy as np
 import psutil
 import pytest
@@ -136,6 +137,16 @@ def test_a_job_stopped_in_its_predictions_resumes_but_not_on_a_damaged_inverse(c
     cli("run", path)
     cli("run", path, "--set", f"output={tmp_path}/fresh")
     assert_same(predictions(tmp_path / "run")[NAMES], predictions(tmp_path / "fresh")[NAMES], 1e-10)
+
+
+def test_coefficients_that_a_crash_left_as_zeros_are_refused(uninterrupted, cli, tmp_path):
+    model = shutil.copytree(uninterrupted, tmp_path / "copy") / "model.h5"
+    with h5py.File(model) as file:
+        chunk = file["model/properties/0/coefficients"].id.get_chunk_info(0)
+    with model.open("r+b") as file:
+        file.seek(chunk.byte_offset)
+        file.write(bytes(chunk.size))
+    assert "is damaged" in cli("predict", model.parent, SAMPLE, "-o", tmp_path / "p.csv", status=2)
 
 
 @pytest.mark.parametrize("room", [100_000, 8_000_000])

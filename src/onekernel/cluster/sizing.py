@@ -1,7 +1,5 @@
 """A job's size and running time, from a sample of its rows measured on this machine."""
 
-import resource
-import sys
 import time
 from collections.abc import Callable
 
@@ -11,6 +9,7 @@ from onekernel.cluster.plan import JobSize, Plan
 from onekernel.data.dataset import Dataset
 from onekernel.data.threads import single_threaded_blas
 from onekernel.engine.gaps import COMPLEMENT_ELEMENTS
+from onekernel.engine.resources import peak_resident_bytes
 from onekernel.engine.tile_file import file_bytes
 from onekernel.frontend.draft import Draft, tunes_kernel
 from onekernel.frontend.sample import FINE_STEPS, SMALL_SAMPLE, WIDE_STEPS, sample_size
@@ -41,7 +40,6 @@ def job_size(draft: Draft, descriptor: Descriptor, order: int | None = None) -> 
     row_bytes += 0 if training.features is None else training.features[0].nbytes
     row_bytes += 0 if training.molecules is None else 25 * int(training.molecules.sizes.mean() + 1)
 
-    read = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     sample = sample_size(order) if tunes_kernel(settings) else 0
     preparing = 2.5e8 + 2 * order * (row_bytes + 8 * entries) + 8 * sample * (3 * sample + descriptor.width)
     return JobSize(
@@ -54,7 +52,7 @@ def job_size(draft: Draft, descriptor: Descriptor, order: int | None = None) -> 
         entries=entries,
         packed_entries=kernel.block_type(described).nbytes / 8 / len(described),
         row_bytes=row_bytes,
-        front_end_bytes=max(read, preparing),
+        front_end_bytes=max(peak_resident_bytes(), preparing),
         gap_elements=min(COMPLEMENT_ELEMENTS, sum(int(np.isnan(v).sum()) ** 2 for v in training.values.values())),
     )
 

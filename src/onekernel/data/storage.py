@@ -11,12 +11,13 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from onekernel.data.dataset import Dataset, Labels, Molecules
 from onekernel.errors import InputError, OnekernelError
@@ -48,7 +49,7 @@ def reading(path: Path) -> Iterator[None]:
     """Reports what HDF5 raises on a truncated or corrupted file as damage to `path`."""
     try:
         yield
-    except (OSError, KeyError, RuntimeError) as error:
+    except (OSError, KeyError, RuntimeError, json.JSONDecodeError, UnicodeError) as error:
         raise InputError(f"{path} is damaged or unreadable: {error}") from error
 
 
@@ -128,62 +129,79 @@ def create_array(file: h5py.Group, name: str, shape: tuple[int, ...], dtype: Any
     return file.create_dataset(name, shape, dtype, chunks=(rows, *shape[1:]), fletcher32=True)
 
 
-def write_record(file: h5py.Group, record: object) -> None:
-    def put(name: str, array: np.ndarray) -> str:
-        create_array(file, name, array.shape, array.dtype)[...] = array
-        return name
+def _checksum(array: np.ndarray) -> str:
+    # Beside HDF5's own checksum, which a chunk of zeros passes.
+    return xxh3_64_hexdigest(np.ascontiguousarray(array).data)
 
-    def put_json(name: str, value: object) -> str:
-        return put(name, np.frombuffer(json.dumps(value).encode(), np.uint8))
 
-    def describe(value: Any, name: str) -> object:
-        if isinstance(value, np.ndarray) and value.dtype == object:
-            return {"texts": put_json(name, value.tolist())}
-        if isinstance(value, np.ndarray) and value.size <= _TINY_ARRAY:
+def _put(file: h5py.Group, name: str, array: np.ndarray) -> dict[str, str]:
+    create_array(file, name, array.shape, array.dtype)[...] = array
+    return {"array": name, "xxh3": _checksum(array)}
+
+
+def _as_bytes(value: object) -> np.ndarray:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def _describe(file: h5py.Group, value: Any, name: str) -> object:
+    """Stores the arrays within a value, and returns its part of the index."""
+    if isinstance(value, h5py.Dataset):
+        file.copy(value, name)
+        return {"array": name}
+    if isinstance(value, np.ndarray):
+        if value.dtype == object:
+            return {"texts": _put(file, name, _as_bytes(value.tolist()))}
+        if value.size <= _TINY_ARRAY:
             return {"items": value.ravel().tolist(), "dtype": value.dtype.str, "shape": value.shape}
-        if isinstance(value, np.ndarray):
-            return {"array": put(name, value)}
-        if isinstance(value, h5py.Dataset):
-            file.copy(value, name)
-            return {"array": name}
-        if is_dataclass(value):
-            parts = {f.name: describe(getattr(value, f.name), f"{name}/{f.name}") for f in fields(value)}
-            return {"record": type(value).__name__, "fields": parts}
-        if isinstance(value, dict):
-            return {"dict": {key: describe(v, f"{name}/{i}") for i, (key, v) in enumerate(value.items())}}
-        if isinstance(value, list | tuple):
-            return [describe(item, f"{name}/{i}") for i, item in enumerate(value)]
-        return value.item() if isinstance(value, np.generic) else value
+        return _put(file, name, value)
+    if is_dataclass(value):
+        parts = {f.name: _describe(file, getattr(value, f.name), f"{name}/{f.name}") for f in fields(value)}
+        return {"record": type(value).__name__, "fields": parts}
+    if isinstance(value, dict):
+        return {"dict": {key: _describe(file, item, f"{name}/{i}") for i, (key, item) in enumerate(value.items())}}
+    if isinstance(value, list | tuple):
+        return [_describe(file, item, f"{name}/{i}") for i, item in enumerate(value)]
+    return value.item() if isinstance(value, np.generic) else value
 
-    put_json("index", describe(record, ""))
+
+def write_record(file: h5py.Group, record: object) -> None:
+    _put(file, "index", _as_bytes(_describe(file, record, "")))
+
+
+@dataclass(frozen=True)
+class _Reader:
+    file: h5py.Group
+    classes: dict[str, type]
+    lazy: bool
+
+    def build(self, node: Any) -> Any:
+        match node:
+            case list():
+                return [self.build(item) for item in node]
+            case {"array": name} if self.lazy:
+                return self.file[name]
+            case {"array": name}:
+                array = self.file[name][...]
+                if "xxh3" in node and node["xxh3"] != _checksum(array):
+                    raise OSError(f"{name} fails its checksum")
+                return array
+            case {"items": items, "dtype": dtype, "shape": shape}:
+                return np.array(items, dtype).reshape(shape)
+            case {"texts": encoded}:
+                return np.array(json.loads(self.build(encoded).tobytes()), object)
+            case {"dict": items}:
+                return {key: self.build(item) for key, item in items.items()}
+            case {"record": name, "fields": parts}:
+                return self.classes[name](**{key: self.build(item) for key, item in parts.items()})
+        return node
 
 
 def read_record(file: h5py.Group, types: Iterable[type] = (), part: str | None = None, *, lazy: bool = False) -> Any:
     """The record in a file, or one of its fields. Tuples come back as lists; `lazy` leaves arrays on disk."""
-    classes = {cls.__name__: cls for cls in (*DATASET_TYPES, *types)}
-
-    def get_json(name: str) -> Any:
-        return json.loads(file[name][...].tobytes())
-
-    def build(node: Any) -> Any:
-        match node:
-            case list():
-                return [build(item) for item in node]
-            case {"array": name}:
-                return file[name] if lazy else file[name][...]
-            case {"items": items, "dtype": dtype, "shape": shape}:
-                return np.array(items, dtype).reshape(shape)
-            case {"texts": name}:
-                return np.array(get_json(name), object)
-            case {"dict": items}:
-                return {key: build(item) for key, item in items.items()}
-            case {"record": name, "fields": parts}:
-                return classes[name](**{key: build(item) for key, item in parts.items()})
-        return node
-
+    reader = _Reader(file, {cls.__name__: cls for cls in (*DATASET_TYPES, *types)}, lazy)
     with reading(Path(file.file.filename)):
-        index = get_json("index")
-        return build(index if part is None else index["fields"][part])
+        index = json.loads(file["index"][...].tobytes())
+        return reader.build(index if part is None else index["fields"][part])
 
 
 def save(path: Path, kind: str, record: object) -> None:

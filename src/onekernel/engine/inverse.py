@@ -1,12 +1,13 @@
 """Products with the stored inverse, streamed from disk in bounded memory."""
 
 from collections.abc import Iterator
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
 from onekernel.data.dataset import Floats
-from onekernel.data.threads import thread_map
+from onekernel.data.threads import thread_count, thread_map
 from onekernel.engine.layout import BLOCK, block_count
 from onekernel.engine.tile_file import TileFile
 from onekernel.engine.world import World
@@ -34,18 +35,20 @@ class StoredInverse:
     def solve(self, world: World, right_sides: Floats) -> Floats:
         """K^-1 times a thin array that every rank has. The ranks share the reading."""
 
-        def strip_product(column: int) -> Floats:
-            own = slice(column * BLOCK, (column + 1) * BLOCK)
-            product = np.zeros(right_sides.shape)
-            for rows, block in self._strip(column):
-                product[rows] += block @ right_sides[own]
-                product[own] += block.T @ right_sides[rows]
-            return product[own.start :]
+        right_sides, workers = np.ascontiguousarray(right_sides), thread_count()
+        columns = range(world.rank, block_count(len(right_sides)), world.size)
 
-        total = np.zeros(right_sides.shape)
+        def share(worker: int) -> Floats:
+            product = np.zeros(right_sides.shape)
+            for column in columns[worker::workers]:
+                own = slice(column * BLOCK, (column + 1) * BLOCK)
+                for rows, block in self._strip(column):
+                    product[rows] += block @ right_sides[own]
+                    product[own] += block.T @ right_sides[rows]
+            return product
+
         with world.together():
-            for product in thread_map(strip_product, range(world.rank, block_count(len(total)), world.size)):
-                total[-len(product) :] += product
+            total = reduce(np.add, thread_map(share, range(workers)))
         return world.combine(total)
 
     def quadratic_form(self, vectors: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import re
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,13 @@ def resident_bytes() -> int:
     import psutil
 
     return psutil.Process().memory_info().rss
+
+
+def peak_resident_bytes() -> int:
+    """Not from getrusage, whose peak starts from that of the parent process."""
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+    return 1024 * int(peak[1]) if peak else resident_bytes()
 
 
 def release_free_memory() -> None:

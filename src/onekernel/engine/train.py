@@ -8,15 +8,14 @@ import numpy as np
 
 from onekernel.data.dataset import Floats, Integers
 from onekernel.data.progress import Stopwatch, log, progress
-from onekernel.engine import cholesky
+from onekernel.engine import cholesky, spot_check
 from onekernel.engine.backends import backend_for
 from onekernel.engine.checkpoints import NoCheckpoints
 from onekernel.engine.gaps import GapSolver, Solve, patterns, worth_factoring
 from onekernel.engine.inverse import StoredInverse
 from onekernel.engine.kernel_matrix import KernelMatrix, Survey
 from onekernel.engine.matrix import Matrix
-from onekernel.engine.predict import cross_products
-from onekernel.engine.refine import NoConvergence, refine, spreads
+from onekernel.engine.refine import NoConvergence, refine
 from onekernel.engine.resources import require_matrix_memory
 from onekernel.engine.tile_file import PendingFile
 from onekernel.engine.world import World
@@ -26,8 +25,6 @@ from onekernel.methods.kernels import Kernel
 
 # Added to the diagonal in float32, above the rounding that near-duplicates would otherwise turn negative.
 _JITTER = 1e-6
-_PROBED_ROWS = 256
-_PROBE_GOAL = 1e-7
 
 
 class IllConditioned(OnekernelError):
@@ -118,7 +115,7 @@ class Trainer:
         def solve(most: Targets) -> Solution:
             with self.stopwatch.stage("solve"):
                 members = np.arange(len(diagonal))
-                solution = self._solve(members, partial(inverse.solve, self.world), most, True, probe=True)
+                solution = self._solve(members, partial(inverse.solve, self.world), most, True, by_sample=True)
             solution.add_diagonal(diagonal)
             return solution
 
@@ -253,16 +250,19 @@ class Trainer:
         solution.precision = "mixed"
         return solution
 
-    def _solve(self, members: Integers, solve: Solve, targets: Targets, invert: bool, probe: bool = False) -> Solution:
+    def _solve(
+        self, members: Integers, solve: Solve, targets: Targets, invert: bool, by_sample: bool = False
+    ) -> Solution:
         known = ~np.isnan(targets.values) & (np.arange(len(members))[:, None] < targets.extents)
         values = np.where(known, targets.values, 0)
         try:
             solver = GapSolver(self.world, solve, known, targets.extents)
             residual = np.inf
-            if probe:
-                coefficients = solver(values)
-                residual = self._probe(coefficients, values, known)
-            if not residual <= _PROBE_GOAL:
+            if by_sample:
+                given = self.kernel, self.descriptors, solver(values), values, known
+                coefficients, residual = self.world.from_root(lambda: spot_check.spot_check(*given))
+                log.debug("The spot check finds a residual of %.1e.", residual)
+            if not residual <= spot_check.GOAL:
                 multiply = self._kernel_matrix(members).multiply
                 coefficients, residual = refine(multiply, solver, values, known, self.world.broadcast)
         except np.linalg.LinAlgError:
@@ -270,15 +270,3 @@ class Trainer:
         except NoConvergence as failure:
             raise IllConditioned(f"the solution is off by {failure.residual:.0e} of the values' spread") from None
         return Solution(coefficients, residual, own_diagonals=-solver.diagonal_losses() if invert else None)
-
-    def _probe(self, coefficients: Floats, values: Floats, known: np.ndarray) -> float:
-        """The residual on a sample of rows. As K is dense, a wrong coefficient shows in all of them."""
-        rows = np.unique(np.linspace(0, len(values) - 1, _PROBED_ROWS).astype(int))
-
-        def residual() -> float:
-            sample = [self.kernel.block_type(self.descriptors[rows])]
-            fitted = cross_products(self.kernel, sample, self.descriptors, coefficients)[0]
-            errors = (fitted + self.kernel.ridge * coefficients[rows] - values[rows]) * known[rows]
-            return float((np.abs(errors) / spreads(values, known)).max())
-
-        return self.world.from_root(residual)
