@@ -34,7 +34,7 @@ def measure(*arguments: object, ranks: int = 1, threads: int | None = None) -> M
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         seconds = time.perf_counter() - start
         if done.returncode:
-            sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+            sys.exit(f"{' '.join(command)} failed with status {done.returncode}:\n{done.stderr}")
         return Measurement(seconds, [int(file.read_text()) for file in sorted(Path(peaks).iterdir())], done.stdout)
 
 

@@ -6,6 +6,7 @@ It prints its seconds by stage, and its errors, as JSON.
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import h5py
@@ -19,6 +20,10 @@ from onekernel.data.dataset import Molecules
 from onekernel.data.elements import BOHR_IN_ANGSTROM
 from onekernel.data.progress import Stopwatch
 from onekernel.data.threads import spans
+from onekernel.engine import cholesky
+from onekernel.engine.backends import backend_for
+from onekernel.engine.matrix import Matrix
+from onekernel.engine.world import World
 from onekernel.inputs.sources import Source, read_dataset
 
 SIGMA = 1000.0
@@ -33,6 +38,35 @@ def describe(molecules: Molecules, descriptor: str) -> np.ndarray:
     return np.array([generate_bob(z, r, z, 29, MOST_ATOMS) for z, r in zip(numbers, positions, strict=True)])
 
 
+class InPlace:
+    def __init__(self, kernel: np.ndarray) -> None:
+        self.kernel = kernel
+
+    def factor(self) -> np.ndarray:
+        assert not lapack.dpotrf(self.kernel, lower=True, clean=False, overwrite_a=True)[1]
+        return self.kernel
+
+    def invert(self) -> np.ndarray:
+        return lapack.dpotri(self.kernel, lower=True, overwrite_c=True)[0]
+
+
+class ByPanels(InPlace):
+    """SciPy's threaded dpotrf can crash at N = 20,000, so there the peer borrows onekernel's panels over it."""
+
+    def _sweep(self, sweep: Callable) -> np.ndarray:
+        backend = backend_for(World())
+        matrix = Matrix(backend.grid, *self.kernel.shape, float)
+        matrix.stride, matrix.address = len(self.kernel), self.kernel.ctypes.data
+        list(sweep(backend, matrix))
+        return self.kernel
+
+    def factor(self) -> np.ndarray:
+        return self._sweep(cholesky.factor)
+
+    def invert(self) -> np.ndarray:
+        return self._sweep(cholesky.invert)
+
+
 def main(descriptor: str, train: int, output: Path) -> None:
     watch = Stopwatch()
     with watch.stage("reading"):
@@ -45,12 +79,11 @@ def main(descriptor: str, train: int, output: Path) -> None:
         kernel = laplacian_kernel_symmetric(x, SIGMA)
     with watch.stage("factor"):
         kernel.flat[:: train + 1] += 1e-10  # QM9's duplicates
-        factor, failed = lapack.dpotrf(kernel if kernel.flags.f_contiguous else kernel.T, 1, 0, overwrite_a=True)
-        assert not failed
-        coefficients = lapack.dpotrs(factor, training.table(names), lower=True)[0]
+        solver = (InPlace if train <= 15_000 else ByPanels)(kernel if kernel.flags.f_contiguous else kernel.T)
+        coefficients = lapack.dpotrs(solver.factor(), training.table(names), lower=True)[0]
     with watch.stage("inverse"), h5py.File(output / "peer-inverse.h5", "w") as file:
-        file["inverse"] = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
-    del kernel, factor
+        file["inverse"] = solver.invert().T
+    del kernel, solver
     with watch.stage("predictions"):
         batches = spans(len(queries), 256)
         predicted = np.concatenate([laplacian_kernel(queries[rows], x, SIGMA) @ coefficients for rows in batches])
