@@ -18,6 +18,7 @@ from onekernel.engine.world import World
 from onekernel.methods.descriptors.base import Descriptor
 from onekernel.methods.descriptors.compact import CompactRows
 from onekernel.methods.kernels import Kernel
+from onekernel.outputs.folder import Folder
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class EngineResult:
 
 def run_engine(
     world: World,
+    folder: Folder,
     job: EngineJob,
     descriptors: CompactRows,
     ids: list[str],
@@ -61,7 +63,7 @@ def run_engine(
     try:
         solution = trainer.train(job.targets, store if job.inverse_path else None)
     except IllConditioned as failure:
-        checkpoints.clear()
+        world.on_root(folder.clear_checkpoints)
         raise explained(failure, kernel, ids) from None
     with stopwatch.stage("predictions"):
         predictor = Predictor(kernel, job.descriptor, descriptors, solution.coefficients)

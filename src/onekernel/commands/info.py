@@ -50,10 +50,10 @@ def self_check(world: World) -> float:
     return float(np.max([tile_error, np.abs(matrix.collect(world) - np.tril(np.linalg.inv(kernel))).max()]))
 
 
-def backend_gemm_rate(world: World, order: int, dtype: type = np.float64) -> float:
+def _gemm_rate(world: World, order: int) -> float:
     """Floating-point operations a second, over all ranks."""
     backend, seconds = backend_for(world), []
-    a, c = (Matrix(backend.grid, order, order, dtype) for _ in range(2))
+    a, c = (Matrix(backend.grid, order, order, np.float64) for _ in range(2))
     a.local[:] = 1
     for _ in range(3):
         start = time.perf_counter()
@@ -66,7 +66,7 @@ def info(world: World) -> str:
     error = self_check(world)
     if not error < 1e-9:
         raise OnekernelError(f"The self-check failed, with an error of {error:.1e}: do not trust this installation.")
-    rate = backend_gemm_rate(world, int(_GEMM_ORDER_A_RANK * world.size**0.5))
+    rate = _gemm_rate(world, int(_GEMM_ORDER_A_RANK * world.size**0.5))
     mpi, scalapack = _mpi_and_scalapack()
     blas = [
         f"{library['internal_api']} {library['version']} ({library.get('architecture', 'any')}), {library['filepath']}"

@@ -65,7 +65,7 @@ def _train(world: World, folder: Folder, prepared: Prepared, every: float | None
             descriptors = open_descriptors(folder.prepared, KIND)
         ids, test = (prepared.study.kernel_ids(), prepared.test) if world.is_root else ([], None)
         checkpoints = Checkpoints(world, folder.checkpoints, job.token, every, stopwatch)
-        engine = run_engine(world, job, descriptors, ids, test, checkpoints, stopwatch)
+        engine = run_engine(world, folder, job, descriptors, ids, test, checkpoints, stopwatch)
 
     def conclude() -> dict[str, Any]:
         from onekernel.commands.conclude import finish

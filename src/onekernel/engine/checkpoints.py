@@ -1,7 +1,6 @@
 """Saving a job's state at intervals, on a signal and ahead of the wall time, and picking it up again."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -179,6 +178,3 @@ class Checkpoints(NoCheckpoints):
     def settle(self) -> None:
         while self._deferred:
             self._deferred.pop(0)()
-
-    def clear(self) -> None:
-        self._world.on_root(lambda: shutil.rmtree(self._folder, ignore_errors=True))
