@@ -98,21 +98,23 @@ def test_a_failed_factorisation_gives_one_message(tmp_path):
     assert not (tmp_path / "run" / "model.h5").exists()
 
 
-FAULT_ON_ONE_RANK = """
+FAULT_OFF_THE_ROOT = """
 import sys
 from onekernel.cli import main
 from onekernel.engine.kernel_matrix import KernelMatrix
 from onekernel.engine.world import join_world
-if join_world().rank == 1:
+if join_world().rank > 0:
     KernelMatrix.build = lambda *_, **__: 1 / 0
 sys.exit(main(sys.argv[1:]))
 """
 
 
+@pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("stack", STACKS)
-def test_a_fault_on_one_rank_ends_the_job(stack, tmp_path):
-    printed = STACKS[stack].python(2, "-c", FAULT_ON_ONE_RANK, "run", run_file(tmp_path), status=None)
-    assert printed.count("onekernel: ") == printed.count("unexpected error on rank 1") == 1
+def test_a_fault_on_some_ranks_ends_the_job_with_one_message(stack, ranks, tmp_path):
+    printed = STACKS[stack].python(ranks, "-c", FAULT_OFF_THE_ROOT, "run", run_file(tmp_path), status=None)
+    assert printed.count("onekernel: ") == printed.count("unexpected error on rank") == 1, printed
+    assert "ZeroDivisionError" in printed
 
 
 IMPORTS_OF_OTHER_RANKS = """

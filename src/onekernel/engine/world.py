@@ -98,6 +98,7 @@ def import_mpi() -> Any:
 
 class MpiWorld(World):
     _PATIENCE_SECONDS = 2
+    _FORWARDING_SECONDS = 1  # on an abort, launchers drop the output that they have yet to forward
 
     def __init__(self) -> None:
         MPI = import_mpi()
@@ -148,13 +149,20 @@ class MpiWorld(World):
 
     def fail(self, status: int, explain: Callable[[], None]) -> None:
         # Higher ranks wait longer, so that the lowest one that failed is the one to speak.
-        if self._all_arrive(self._failures, self._PATIENCE_SECONDS + 0.4 * np.log2(1 + self.rank)):
+        all_failed = self._all_arrive(self._failures, self._PATIENCE_SECONDS + 0.4 * np.log2(1 + self.rank))
+        if self._failures.Iprobe():  # another rank has spoken, and is about to end the job
+            time.sleep(5 * self._FORWARDING_SECONDS)
+        elif all_failed:
             if self.is_root:
                 explain()
             self._failures.Barrier()
+            return
         else:
+            for rank in set(range(self.size)) - {self.rank}:
+                self._failures.Isend(b"", rank).Free()
             explain()
-            self._comm.Abort(status)
+            time.sleep(self._FORWARDING_SECONDS)
+        self._comm.Abort(status)
 
 
 def launch() -> tuple[str, int, int]:
