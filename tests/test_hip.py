@@ -44,6 +44,17 @@ def test_an_exact_table_is_recovered(rank, shape, offsets, mean_rho):
     assert error_on(test, labels, truth, truth, train, rank).max() < 1e-6 * truth.std()
 
 
+@pytest.mark.parametrize("shape", [(8, 14), (60, 16), (40, 300)])
+@pytest.mark.parametrize("decades", [2, 6])
+@pytest.mark.parametrize("seed", range(4))
+def test_an_exact_table_that_spans_many_decades_is_recovered(shape, decades, seed):
+    labels, _, _, train, test = product_table(shape, seed)
+    random = np.random.default_rng(seed)
+    rho, sigma = (random.choice([-1, 1], n) * 10 ** (decades * random.uniform(-0.5, 0.5, n)) for n in shape)
+    truth = (np.outer(rho, sigma) + seed * random.normal(size=(shape[0], 1))).ravel()
+    assert error_on(test, labels, truth, truth, train, 1).max() < 1e-6 * truth.std()
+
+
 def test_extreme_labels_are_not_taken_for_outliers():
     labels, _, _, train, test = product_table((15, 100))
     random = np.random.default_rng(1)

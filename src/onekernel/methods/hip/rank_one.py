@@ -5,14 +5,16 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from onekernel.data.dataset import Floats, Integers
+from onekernel.methods.hip.exact import exact_product
 from onekernel.methods.hip.groups import Group
 from onekernel.methods.hip.hierarchy import Hierarchy, outer
 from onekernel.methods.hip.theil_sen import medians, theil_sen_rho
 
 _TAIL = 5.0  # degrees of freedom of the Student-t noise
-_MIN_NOISE = 1e-12  # a variance; far below it the normal equations lose their digits
+_MIN_NOISE = 1e-13  # a variance; far below it the normal equations lose their digits
 _TOLERANCE = 2e-3  # of a round's change, relative to the noise
 _MAX_ROUNDS = 1000
+_EXACT_ROUNDS = 100  # an exact table's residuals are settled from the start, but not its sub-labels' effects
 _START_ROWS = 200_000
 
 
@@ -45,7 +47,8 @@ def fit_rank_one(
         table.data = entries
         return table
 
-    for _ in range(_MAX_ROUNDS):
+    fewest_rounds = _EXACT_ROUNDS if noise == _MIN_NOISE else 0
+    for done in range(_MAX_ROUNDS):
         precision = weights / noise
         pull = precision * values
 
@@ -69,7 +72,8 @@ def fit_rank_one(
         previous_noise, noise = noise, max(float(weights @ squares / weights.sum()), _MIN_NOISE)
         weights = (_TAIL + 1) / (_TAIL + squares / noise)
         previous -= residuals
-        if previous @ previous / len(values) < _TOLERANCE**2 * noise and noise > (1 - _TOLERANCE) * previous_noise:
+        is_settled = previous @ previous / len(values) < _TOLERANCE**2 * noise
+        if is_settled and noise > (1 - _TOLERANCE) * previous_noise and done >= fewest_rounds:
             break
     return lines, sigma, weights, noise
 
@@ -77,18 +81,24 @@ def fit_rank_one(
 def _start(
     rho_group: Group, sigma_group: Group, i: Integers, j: Integers, values: Floats
 ) -> tuple[Hierarchy, Hierarchy, Floats, float]:
-    """Posteriors, residuals and a generous noise, all from medians, which outliers cannot lead astray."""
-    offsets = medians(i, values, len(rho_group))
-    # Whole labels of sigma are kept or dropped, so that the overlaps survive.
-    kept = j % -(-len(values) // _START_ROWS) == 0
-    rho = theil_sen_rho(i[kept], j[kept], values[kept], offsets, np.bincount(i))
-    centred = values - offsets[i]
-    # It takes three measurements to tell an extreme label from an outlier.
-    sigma = np.where(np.bincount(j) >= 3, medians(j, centred / rho[i], len(sigma_group)), 0.0)
-    variance = max(robust_spread(centred) ** 2, _MIN_NOISE)
+    """The first posteriors, residuals and noise."""
+    exact = exact_product(i, j, values, connected_parts(i, j)[0])
+    offsets, rho, sigma = exact or _from_medians(i, j, values)
+    variance = max(robust_spread(values - offsets[i]) ** 2, _MIN_NOISE)
     return (
         Hierarchy(rho_group, np.column_stack([offsets, rho]), 1 + np.array([offsets.var(), rho.var()])),
         Hierarchy(sigma_group, sigma[:, None], np.array([variance + sigma.var()])),
-        centred - rho[i] * sigma[j],
-        variance / 2,
+        values - offsets[i] - rho[i] * sigma[j],
+        _MIN_NOISE if exact else variance / 2,
     )
+
+
+def _from_medians(i: Integers, j: Integers, values: Floats) -> tuple[Floats, Floats, Floats]:
+    """Offsets, rho and sigma that outliers cannot lead astray."""
+    offsets = medians(i, values, i.max() + 1)
+    # Whole labels of sigma are kept or dropped, so that the overlaps survive.
+    kept = j % -(-len(values) // _START_ROWS) == 0
+    rho = theil_sen_rho(i[kept], j[kept], values[kept], offsets, np.bincount(i))
+    # It takes three measurements to tell an extreme label from an outlier.
+    sigma = np.where(np.bincount(j) >= 3, medians(j, (values - offsets[i]) / rho[i], j.max() + 1), 0.0)
+    return offsets, rho, sigma
