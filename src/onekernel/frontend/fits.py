@@ -104,7 +104,7 @@ class Fitter:
         from onekernel.frontend import tuning
 
         study, size = self.study, len(self.study.training)
-        rows, complete = complete_rows(~np.isnan([study.merge(study.training.values[n]) for n in names]).T)
+        rows, complete = complete_rows(~np.isnan(study.merged_values(names)))
         names = [name for name, is_complete in zip(names, complete, strict=True) if is_complete]
 
         def fold_errors(sample: Integers, lower: Floats) -> Floats:

@@ -41,6 +41,10 @@ class Study:
         counts = np.bincount(rows, minlength=order)
         return np.bincount(rows, values[known], order) / np.where(counts, counts, np.nan)
 
+    def merged_values(self, names: list[str]) -> Floats:
+        """These properties side by side, by kernel row."""
+        return np.column_stack([self.merge(self.training.values[name]) for name in names])
+
     @property
     def feature_columns(self) -> list[str] | None:
         features = self.configuration["data"]["features"]

@@ -52,7 +52,7 @@ def _hip_plot(model: Model, name: str, hip: HipModel) -> HipPlot:
 def draw_report(folder: Path, results: Results) -> None:
     model, test = results.model, results.test
     names, study = model.names, model.study
-    training = np.column_stack([study.merge(study.training.values[name]) for name in names])
+    training = study.merged_values(names)
     predicted: Floats
     if len(test) or "validation" not in results.metrics:
         reference, held_out = test.table(names), "test"

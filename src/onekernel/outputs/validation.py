@@ -58,8 +58,9 @@ def _conclude(study: Study, fit: Fit, solution: Solution | None, column: int) ->
 def suspects(model: Model, learnt: Property, ids: list[str]) -> list[dict[str, Any]]:
     """The training values farthest from their held-out predictions, scored in robust standard deviations."""
     assert learnt.errors is not None
-    by_kernel = learnt.fit.validation is None and model.inverse_diagonal is not None
-    scores = np.abs(learnt.errors) * (np.sqrt(model.inverse_diagonal) if by_kernel else 1)  # type: ignore[arg-type]
+    scores = np.abs(learnt.errors)
+    if learnt.fit.validation is None and model.inverse_diagonal is not None:
+        scores *= np.sqrt(model.inverse_diagonal)
     rows = np.flatnonzero(scores > 0)
     if not len(rows):
         return []

@@ -9,7 +9,7 @@ _SPARE_CELLS = 0.05  # the share of the cells by which they must outnumber the p
 _SWEEPS = 12
 
 
-def _ratio(a: Floats, b: Floats) -> Floats:
+def _ratio(a: np.ndarray, b: np.ndarray) -> Floats:
     return np.divide(a, b, out=np.zeros(len(a)), where=b > 0)
 
 

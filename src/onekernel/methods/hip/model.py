@@ -37,7 +37,7 @@ class Side:
 
     def part(self, labels: Mapping[str, Labels]) -> Integers:
         """Each row's part of the table, or -1 for a new label."""
-        return np.append(self.parts, -1)[self.group.find(self.group.encode(labels))]
+        return np.append(self.parts, [-1])[self.group.find(self.group.encode(labels))]
 
     def ranking(self, **numbers: Floats) -> Ranking:
         order = np.argsort(-next(iter(numbers.values())), kind="stable")

@@ -79,8 +79,8 @@ class Scale:
     @classmethod
     def around(cls, values: ArrayLike, label: str = "", unit: str = "", log: bool = False) -> "Scale":
         """A scale that holds all the values, with a margin."""
-        ends = np.array([np.min(values), np.max(values)], float)
-        low, high = np.log10(ends) if log else ends
+        numbers = np.asarray(values, float)
+        low, high = (math.log10(end) if log else float(end) for end in (numbers.min(), numbers.max()))
         size = max(abs(low), abs(high))
         margin = 0.07 * (high - low) if high - low > 1e-12 * size else 0.1 * size or 0.1
         low, high = low - margin, high + margin
@@ -88,9 +88,10 @@ class Scale:
 
     def share(self, values: ArrayLike) -> Floats:
         """How far along the axis the values lie, from 0 to 1."""
+        numbers = np.asarray(values, float)
         if self.log:
-            return np.log(np.divide(values, self.low)) / math.log(self.high / self.low)
-        return np.subtract(values, self.low) / (self.high - self.low)
+            return np.log(numbers / self.low) / math.log(self.high / self.low)
+        return (numbers - self.low) / (self.high - self.low)
 
     def ticks(self) -> Floats:
         """A few round values."""
@@ -230,7 +231,7 @@ class Panel:
             return
         cells = (up[inside] * _CELLS).astype(int) * _CELLS + (across[inside] * _CELLS).astype(int)
         counts = np.bincount(cells, minlength=_CELLS**2).reshape(_CELLS, _CELLS)
-        depth = np.log(np.maximum(counts, 1)) / math.log(max(counts.max(), 2))
+        depth = np.log(np.maximum(counts, 1)) / math.log(counts.max(initial=2))
         pixels = mpl.colormaps["YlGnBu"](0.35 + 0.65 * depth, bytes=True)
         pixels[counts == 0] = 255
         box = self.box
