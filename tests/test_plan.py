@@ -81,7 +81,7 @@ from onekernel.data.dataset import Dataset
 from onekernel.methods.descriptors.tabular import Features
 rows = Dataset(np.empty(5000, object), features=np.random.default_rng(0).random((5000, 30)))
 descriptors = CompactRows.describe(Features.fit(rows), rows, 1)
-matrix = KernelMatrix(World(), Kernel("laplacian", 9), descriptors, np.arange(5000)).build()
+matrix, _ = KernelMatrix(World(), Kernel("laplacian", 9), descriptors, np.arange(5000)).build()
 for sweep in (cholesky.factor, cholesky.invert):
     list(sweep(backend_for(World()), matrix))
 before = psutil.Process().memory_info().rss

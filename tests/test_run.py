@@ -91,7 +91,7 @@ def test_the_default_descriptor_is_the_most_accurate_and_auto_lambda_follows_the
 
 
 def test_cholesky_moves_to_float64_where_float32_is_too_coarse(cli, tmp_path, values):
-    features = np.random.default_rng(0).random((2500, 1))  # on a line, neighbours are a millionth of sigma apart
+    features = np.indices((84, 30)).reshape(2, -1).T[:2500] / 200  # on a grid, eigenvalues fall as its step squared
     np.save(tmp_path / "x.npy", features)
     settings = {"descriptor": "features", "kernel": {"name": "laplacian", "sigma": 30, "lambda": 0}, "baseline": "none"}
     printed = cli("run", run_file(tmp_path, train=900, data={"features": "x.npy"}, solver="cholesky", **settings))
@@ -99,6 +99,25 @@ def test_cholesky_moves_to_float64_where_float32_is_too_coarse(cli, tmp_path, va
     assert metrics(tmp_path / "run")["precision"] == "float64"
     expected = oracle.ridge_regression(features[:900], values[:900], features[900:], 30)
     assert_same(predictions(tmp_path / "run")[NAMES], expected, 1e-4)
+
+
+def test_near_duplicates_cost_mixed_precision_at_most_one_more_pass(tmp_path, caplog):
+    def passes(name, features):
+        np.save(tmp_path / f"{name}.npy", features)
+        settings = {"descriptor": "features", "kernel": {"name": "laplacian", "sigma": 30, "lambda": 0}}
+        caplog.clear()
+        with caplog.at_level("DEBUG", "onekernel"):
+            run = onekernel.run(
+                run_file(tmp_path, name, data={"features": f"{name}.npy"}, solver="cholesky", **settings)
+            )
+        assert run.metrics["precision"] == "mixed"
+        return caplog.text.count("leaves a residual")
+
+    rng = np.random.default_rng(0)
+    apart = rng.random((2500, 20))
+    close = apart.copy()
+    close[:10] = apart[10:20] + rng.normal(size=(10, 20)) * np.geomspace(1e-7, 1e-5, 10)[:, None]
+    assert 0 < passes("close", close) <= passes("apart", apart) + 1
 
 
 @pytest.mark.parametrize(("sigma", "symptom"), [(1e7, "factorisation failed at '"), (3e4, "solution is off by")])

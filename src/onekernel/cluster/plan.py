@@ -9,6 +9,7 @@ import numpy as np
 
 from onekernel.engine import resources
 from onekernel.engine.layout import Grid
+from onekernel.engine.mixed import CLOSE_ROWS
 from onekernel.engine.predict import batch_rows
 from onekernel.engine.resources import gibibytes
 from onekernel.engine.tile_file import file_bytes
@@ -68,6 +69,8 @@ class Plan:
         """Peak resident memory."""
         job, grid = self.job, self.grid
         base = _RANK_BYTES + _THREAD_BYTES * self.machine.threads + _VECTOR_COPIES * 8 * job.order * job.columns
+        if job.dtype is np.float32:
+            base += 8 * job.order * CLOSE_ROWS
         if root:
             base += _ROOT_BYTES + 8 * job.gap_elements + job.row_bytes * (job.order + job.queries)
         described = grid.rows.count(job.order) + (grid.rows != grid.columns) * grid.columns.count(job.order)

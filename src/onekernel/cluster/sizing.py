@@ -11,14 +11,14 @@ from onekernel.data.threads import single_threaded_blas
 from onekernel.engine.gaps import COMPLEMENT_ELEMENTS
 from onekernel.engine.resources import peak_resident_bytes
 from onekernel.engine.tile_file import file_bytes
-from onekernel.frontend.draft import Draft, tunes_kernel
+from onekernel.frontend.draft import Draft, follows_the_paper, tunes_kernel
 from onekernel.frontend.sample import FINE_STEPS, SMALL_SAMPLE, WIDE_STEPS, sample_size
 from onekernel.methods.descriptors.base import Descriptor
 from onekernel.methods.kernels import Kernel
 
 # Measured shares of the GEMM rate, and costs that hardly depend on the machine's arithmetic.
 _SWEEP_EFFICIENCY = {"one process": 0.85, "several ranks": 0.8}
-_MIXED_PASSES = 7
+_MIXED_PASSES = 5
 _FIXED_SECONDS = 2.0  # starting, and drawing the report
 _SECONDS_A_NUMBER_WRITTEN = 3e-7
 _SECONDS_A_BYTE_STORED = 1e-9
@@ -92,9 +92,10 @@ def estimate_seconds(plan: Plan, draft: Draft, descriptor: Descriptor, reading: 
     small = min(sample, SMALL_SAMPLE)
     tuning = sample**2 * a_pair + ((WIDE_STEPS + 3) * small**3 + (sample > small) * FINE_STEPS * sample**3) / double
     inverse = job.solver == "inverse"
+    spans_data = draft.configuration["kernel"]["sigma"] == "auto" and follows_the_paper(draft.configuration)
     return {
         "front end": reading + (2 * n * a_row + tuning) / machine.threads,
-        "kernel": n**2 / 2 * (2 * a_pair + (1 + mixed * _MIXED_PASSES) * a_product) / cores,
+        "kernel": n**2 / 2 * ((1 + spans_data) * a_pair + (1 + mixed * _MIXED_PASSES) * a_product) / cores,
         "factor": n**3 / 3 / (own * efficiency * cores),
         "inverse": inverse * 2 * n**3 / 3 / (double * efficiency * cores),
         "predictions": job.queries * (a_row + n * a_product) / cores,

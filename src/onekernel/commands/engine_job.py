@@ -51,8 +51,7 @@ def run_engine(
     """Only rank 0 has the ids of the kernel's rows and the test rows."""
     trainer = Trainer(world, job.kernel, descriptors, checkpoints, stopwatch)
     checkpoints.pause()
-    survey = trainer.survey()
-    kernel = trainer.kernel
+    kernel = trainer.settle_sigma()
 
     def store(matrix: Matrix) -> PendingFile:
         assert job.inverse_path is not None
@@ -65,6 +64,8 @@ def run_engine(
     except IllConditioned as failure:
         world.on_root(folder.clear_checkpoints)
         raise explained(failure, kernel, ids) from None
+    survey = trainer.survey()
+    del trainer  # with its packed descriptors
     with stopwatch.stage("predictions"):
         predictor = Predictor(kernel, job.descriptor, descriptors, solution.coefficients)
         predictions = predictor.predict(world, test, checkpoints)

@@ -14,7 +14,7 @@ from onekernel.engine.inverse import StoredInverse
 from onekernel.engine.world import World
 from onekernel.methods.descriptors.base import Descriptor
 from onekernel.methods.descriptors.compact import CompactRows
-from onekernel.methods.kernels import Block, Kernel
+from onekernel.methods.kernels import Block, Kernel, thin_product
 
 # What a rank may hold of packed queries, or of their kernel rows when variances are wanted.
 BATCH_BYTES = 1 << 27
@@ -55,7 +55,7 @@ def cross_products(
             tile = kernel.tile(
                 queries[index], block, None if kept is None else kept[members, rows].T, extremes[:, rows]
             )
-            products[rows] += tile @ coefficients[members]
+            products[rows] += thin_product(tile, coefficients[members])
 
     remaining = iter(spans(len(training), kernel.block_type.ROWS))
     while group := list(thread_map(pack, islice(remaining, 2 * thread_count()))):

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from onekernel.data.dataset import Floats, Integers
 from onekernel.data.progress import Stopwatch, log, progress
-from onekernel.engine import cholesky, spot_check
+from onekernel.engine import cholesky, mixed, spot_check
 from onekernel.engine.backends import backend_for
 from onekernel.engine.checkpoints import NoCheckpoints
 from onekernel.engine.gaps import GapSolver, Solve, patterns, worth_factoring
@@ -22,9 +22,6 @@ from onekernel.engine.world import World
 from onekernel.errors import OnekernelError
 from onekernel.methods.descriptors.compact import CompactRows
 from onekernel.methods.kernels import Kernel
-
-# Added to the diagonal in float32, above the rounding that near-duplicates would otherwise turn negative.
-_JITTER = 1e-6
 
 
 class IllConditioned(OnekernelError):
@@ -81,29 +78,31 @@ class Trainer:
     descriptors: CompactRows
     checkpoints: NoCheckpoints = field(default_factory=NoCheckpoints)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
-    _whole: KernelMatrix | None = None
+    _packed: KernelMatrix | None = None
 
     def _kernel_matrix(self, members: Integers) -> KernelMatrix:
-        is_whole = len(members) == len(self.descriptors)
-        matrix = self._whole if is_whole else None
-        if matrix is None:
+        """Only the last one is kept, as its packed descriptors can be large."""
+        if self._packed is None or not np.array_equal(self._packed.members, members):
+            self._packed = None
             with self.stopwatch.stage("kernel"):
-                matrix = KernelMatrix(self.world, self.kernel, self.descriptors, members)
-        self._whole, matrix.kernel = matrix if is_whole else None, self.kernel
-        return matrix
+                self._packed = KernelMatrix(self.world, self.kernel, self.descriptors, members)
+        self._packed.kernel = self.kernel
+        return self._packed
 
     def survey(self) -> Survey:
-        """Measures the training set, and settles sigma by its largest distance if that is still open."""
+        """Measures the training set, unless building its kernel has done so."""
 
         def measure() -> Survey:
             matrix = self._kernel_matrix(np.arange(len(self.descriptors)))
             with self.stopwatch.stage("distances"):
                 return matrix.survey()
 
-        survey = self.checkpoints.remember("survey", measure, [Survey])
+        return self.checkpoints.remember("survey", measure, [Survey])
+
+    def settle_sigma(self) -> Kernel:
         if self.kernel.sigma is None:
-            self.kernel = self.kernel.spanning(survey.largest)
-        return survey
+            self.kernel = self.kernel.spanning(self.survey().largest)
+        return self.kernel
 
     def train(self, targets: Targets, store: Callable[[Matrix], PendingFile] | None = None) -> Solution:
         """Solves for all columns. Given `store`, it also inverts the kernel, and hands it over."""
@@ -128,7 +127,6 @@ class Trainer:
         for pattern in sparse:
             values[:, pattern.columns], extents[pattern.columns] = 0, len(values)
         whole = solve_whole(Targets(values, extents))
-        self._whole = None
         for number, pattern in enumerate(sparse):
             rows = pattern.present
             own = self._from_factor(f"subset{number}", rows, targets.part(rows, pattern.columns), invert)
@@ -187,7 +185,10 @@ class Trainer:
             return restored
         kernel_matrix = self._kernel_matrix(members)
         with self.stopwatch.stage("kernel"):
-            return kernel_matrix.build(**options), "factor", 0  # type: ignore[arg-type]
+            matrix, survey = kernel_matrix.build(**options)  # type: ignore[arg-type]
+        if len(members) == len(self.descriptors):
+            self.checkpoints.remember("survey", lambda: survey, [Survey])
+        return matrix, "factor", 0
 
     def _in_double_precision(
         self, name: str, members: Integers, targets: Targets, invert: bool
@@ -215,32 +216,21 @@ class Trainer:
         return solution, matrix
 
     def _in_mixed_precision(self, name: str, members: Integers, targets: Targets) -> Solution | None:
-        """Refines with a float32 factor of K - u u^T, or returns None where that will not converge.
-
-        Kernel elements share most of their size. Taking that rank-one part out leaves float32's digits to the rest.
-        """
+        """Refines with a float32 factor, or returns None where that will not converge."""
         if self.checkpoints.recall(f"{name}-failed"):
             return None
-
-        def find_shift() -> Floats:
-            kernel_matrix = self._kernel_matrix(members)
-            with self.stopwatch.stage("kernel"):
-                sums = kernel_matrix.multiply(np.ones((len(members), 1)))[:, 0]
-            return 0.999 * sums / np.sqrt(sums.sum())  # the largest that leaves K positive definite, nearly
-
-        (shift,) = self.checkpoints.remember(f"{name}-shift", lambda: [find_shift()])
-        matrix, sweep, done = self._restore_or_build(name, members, dtype=np.float32, shift=shift, jitter=_JITTER)
-        solve_shifted = partial(cholesky.solve, backend_for(self.world), matrix)
-        solved_shift = cache(lambda order: solve_shifted(shift[:order, None])[:, 0])
+        kernel = self._kernel_matrix(members)
+        shift = mixed.common_part(kernel)
+        matrix, sweep, done = self._restore_or_build(name, members, dtype=np.float32, shift=shift, jitter=mixed.JITTER)
 
         def solve(right_sides: Floats) -> Floats:
             self.checkpoints.pause_with(name, matrix, "factor", len(members))
-            u, w, x = shift[: len(right_sides)], solved_shift(len(right_sides)), solve_shifted(right_sides)
-            return x - np.outer(w, u @ x / (1 + u @ w))  # Sherman and Morrison
+            return approximately(right_sides)
 
         try:
             self._sweep(name, sweep, matrix, done)
             with self.stopwatch.stage("solve"):
+                approximately = mixed.approximate_solver(backend_for(self.world), kernel, matrix, shift)
                 solution = self._solve(members, solve, targets, False)
         except (cholesky.NotPositiveDefinite, IllConditioned):
             log.info("float32 is too coarse for this kernel: moving to float64.")

@@ -45,6 +45,10 @@ class Kernel:
             out = np.empty((a.count, b.count), order="F")
         return a.tile(b, "distance" if self.sigma is None else self.name, self.sigma or 1.0, out, extremes)
 
+    def reshape(self, distances: Floats) -> None:
+        """Turns a column-major tile of distances into kernel values, in place."""
+        reshape_distances(distances, self.name, self.sigma or 1.0)
+
     def matrix(self, a: Floats, b: Floats | None = None) -> Floats:
         """The whole of `tile` between the rows of two arrays, or of one with itself, on all threads."""
         origin = np.median(a[:MAX_ROWS], axis=0) if self.norm == 2 else None  # GEMM loses digits far from it
@@ -73,9 +77,14 @@ class Kernel:
     def of_distances(self, distances: Floats) -> Floats:
         """K + lambda I, column-major, from the symmetric matrix of distances."""
         out = distances.copy().T
-        thread_each(lambda rows: reshape_distances(out[rows], self.name, self.sigma or 1.0), spans(len(out), MAX_ROWS))
+        thread_each(lambda rows: self.reshape(out[rows]), spans(len(out), MAX_ROWS))
         np.fill_diagonal(out, 1 + self.ridge)
         return out
+
+
+def thin_product(tile: Floats, x: Floats) -> Floats:
+    """`tile @ x`, the way round in which BLAS packs a column-major tile faster."""
+    return (x.T @ tile.T).T
 
 
 def checked_kernel(name: str, sigma: float | None, ridge: float = 0.0) -> Kernel:
