@@ -58,6 +58,16 @@ def test_kernels_equal_their_formulas(instruction_set, name, sigma, monkeypatch)
     np.testing.assert_allclose(kernel.matrix(a), oracle.kernel(a, a, sigma, name), rtol=1e-8, atol=1e-299)
 
 
+@pytest.mark.parametrize("instruction_set", tile.variants())
+@pytest.mark.parametrize("rows", [1, 37, 1024])
+def test_l2_distances_over_common_and_rare_entries_equal_cdist(instruction_set, rows, monkeypatch):
+    monkeypatch.setenv("ONEKERNEL_ISA", instruction_set)
+    rng, densities = np.random.default_rng(0), np.geomspace(1e-4, 1, 300)
+    a, b = (rng.normal(size=(n, 300)) * (rng.random((n, 300)) < rng.permutation(densities)) for n in (rows, 501))
+    actual = Kernel("gaussian").tile(tile.EuclideanBlock(a), tile.EuclideanBlock(b))
+    np.testing.assert_allclose(actual, cdist(a, b), rtol=1e-12)
+
+
 def test_the_exponential_is_good_to_the_last_digits():
     distances = np.linspace(0, 699, 1000 * 300).reshape(1000, 300, order="F")
     values = distances.copy(order="F")

@@ -205,6 +205,22 @@ static int manhattan(const Block *a, const Block *b, const Output *output) {
     return failed;
 }
 
+static int add_products(int64_t length, const Entries *a, const Entries *b, const Output *output) {
+    int64_t rows[MAX_ROWS];
+    double factors[MAX_ROWS];
+    for (int64_t k = 0; k < length; k++) {
+        const double *x = a->values + a->chosen[k] * a->count, *y = b->values + b->chosen[k] * b->count;
+        int64_t found = 0;
+        for (int64_t i = 0; i < a->count; i++) rows[found] = i, factors[found] = x[i], found += x[i] != 0;
+        for (int64_t j = 0; j < b->count; j++) {
+            double *out = output->out + j * output->stride, factor = y[j];
+            if (factor != 0)
+                for (int64_t i = 0; i < found; i++) out[rows[i]] += factors[i] * factor;
+        }
+    }
+    return 0;
+}
+
 static int in_place(int64_t rows, int64_t columns, const double *a, const double *b, const Output *output) {
     Workspace *work = new_workspace();
     if (!work) return 1;
@@ -226,4 +242,4 @@ static int in_place(int64_t rows, int64_t columns, const double *a, const double
     return 0;
 }
 
-const Variant VARIANT = {NAME, manhattan, in_place};
+const Variant VARIANT = {NAME, manhattan, add_products, in_place};

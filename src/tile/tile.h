@@ -24,6 +24,13 @@ typedef struct {
     const int64_t *first_run;  /* of each panel, and one past the last */
 } Block;
 
+/* Some entries of `count` descriptors. Entry k of them all starts at values + chosen[k] * count. */
+typedef struct {
+    int64_t count;
+    const double *values;
+    const int64_t *chosen;
+} Entries;
+
 /* What to make of the distances, and where to put it. */
 typedef struct {
     int64_t shape;
@@ -37,6 +44,8 @@ typedef struct {
     const char *name;
     /* Rows from a and columns from b, by L1 distance. Returns nonzero when out of memory. */
     int (*manhattan)(const Block *a, const Block *b, const Output *output);
+    /* Adds the products of `length` entries, which are mostly zeros, to a tile of dot products. */
+    int (*add_products)(int64_t length, const Entries *a, const Entries *b, const Output *output);
     /* Finishes a tile in place. It holds dot products of vectors with squared norms a and b, or else
      * (a and b null) distances. */
     int (*in_place)(int64_t rows, int64_t columns, const double *a, const double *b, const Output *output);

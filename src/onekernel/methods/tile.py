@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from onekernel.data.dataset import Floats
+from onekernel.data.dataset import Flags, Floats
 from onekernel.errors import InputError, suggestion
 
 SHAPES = ("distance", "laplacian", "gaussian", "matern")
@@ -22,6 +22,10 @@ class _Block(Structure):
         *((name, c_int64) for name in ("count", "has_negative")),
         *((name, c_void_p) for name in ("values", "sums", "order", "runs", "first_run")),
     )
+
+
+class _Entries(Structure):
+    _fields_ = (("count", c_int64), ("values", c_void_p), ("chosen", c_void_p))
 
 
 class _Output(Structure):
@@ -39,6 +43,7 @@ class _Variant(Structure):
     _fields_ = (
         ("name", c_char_p),
         ("manhattan", CFUNCTYPE(c_int, POINTER(_Block), POINTER(_Block), POINTER(_Output))),
+        ("add_products", CFUNCTYPE(c_int, c_int64, POINTER(_Entries), POINTER(_Entries), POINTER(_Output))),
         ("in_place", CFUNCTYPE(c_int, c_int64, c_int64, c_void_p, c_void_p, POINTER(_Output))),
     )
 
@@ -113,19 +118,28 @@ class EuclideanBlock:
     """Descriptors packed for L2 distances through GEMM, without the entries that are zero in all of them."""
 
     ROWS = MAX_ROWS
+    # An entry that is nonzero on both sides in a smaller share of the pairs is faster outside GEMM.
+    _SPARSE = 0.02
 
     def __init__(self, rows: Floats) -> None:
         self.count = len(rows)
-        self._stored = np.asarray(rows.any(axis=0))
-        self._entries = np.ascontiguousarray(rows.T[self._stored])
+        self._density = np.count_nonzero(rows, axis=0) / len(rows)
+        self._entries = np.ascontiguousarray(rows.T[self._density > 0], float)
         self._squares = np.einsum("ij,ij->i", rows, rows)
         self.nbytes = self._entries.nbytes
 
-    def _shared_with(self, other: "EuclideanBlock") -> Floats:
-        shared = other._stored[self._stored]
-        return self._entries if shared.all() else self._entries[shared]
+    def _select(self, wanted: Flags) -> Floats:
+        wanted = wanted[self._density > 0]
+        return self._entries if wanted.all() else self._entries[wanted]
 
     def tile(self, other: "EuclideanBlock", shape: str, sigma: float, out: Floats, extremes: Floats | None) -> Floats:
-        np.matmul(other._shared_with(self).T, self._shared_with(other), out=out.T)
+        density = self._density * other._density
+        dense = density > self._SPARSE
+        np.matmul(other._select(dense).T, self._select(dense), out=out.T)
+        if (sparse := (density > 0) & ~dense).any():
+            own, theirs = (np.flatnonzero(sparse[block._density > 0]) for block in (self, other))
+            a = _Entries(self.count, self._entries.ctypes.data, own.ctypes.data)
+            b = _Entries(other.count, other._entries.ctypes.data, theirs.ctypes.data)
+            _run("add_products", (len(own), a, b), shape, sigma, out, None)
         squares = self._squares.ctypes.data, other._squares.ctypes.data
         return _run("in_place", (*out.shape, *squares), shape, sigma, out, extremes)
