@@ -185,6 +185,19 @@ def test_variances_keep_their_digits_on_a_smooth_kernel(cli, tmp_path, molecules
     assert ratios.std() < 1e-3 * ratios.mean()
 
 
+@pytest.mark.parametrize("dimensions", [2, 5])
+def test_variances_keep_their_digits_at_the_smallest_lambda(dimensions, tmp_path):
+    x, names = np.random.default_rng(0).random((1200, dimensions)), [f"x{i}" for i in range(dimensions)]
+    rows = pd.DataFrame(x, columns=names).assign(y=np.sin(3 * x.sum(axis=1)))
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    data, kernel = {"source": "t.csv", "features": names, "properties": ["y"]}, {"sigma": 1, "lambda": "1e-9"}
+    model = onekernel.run(run_file(tmp_path, train=1000, data=data, descriptor="features", kernel=kernel))
+    factor = np.linalg.cholesky(oracle.kernel(x[:1000], x[:1000], 1, "gaussian") + 1e-9 * np.eye(1000))
+    explained = (np.linalg.solve(factor, oracle.kernel(x[:1000], x[1000:], 1, "gaussian")) ** 2).sum(axis=0)
+    ratios = model.predict(rows[1000:], uncertainty=True).y_ci95 / np.sqrt(1 + 1e-9 - explained)
+    assert ratios.max() < 1.01 * ratios.min()
+
+
 def test_an_element_that_only_a_sparse_property_lacks_is_not_unseen(shared, new_values, cli, tmp_path, molecules):
     has_fluorine = np.array([9 in atoms.numbers for atoms in molecules])
     new_values[["id", "gap"]][~has_fluorine][:200].to_csv(tmp_path / "v.csv", index=False)

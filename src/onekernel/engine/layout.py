@@ -15,6 +15,11 @@ def block_count(length: int) -> int:
     return -(-length // BLOCK)
 
 
+def evenly_spaced(length: int, count: int) -> Integers:
+    """Up to `count` distinct indices below `length`."""
+    return np.unique(np.linspace(0, length - 1, count).astype(int))
+
+
 @dataclass(frozen=True)
 class Axis:
     """One rank's place among the `parts` that share the rows, or the columns."""

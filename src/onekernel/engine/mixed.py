@@ -6,6 +6,7 @@ from onekernel.data.dataset import Floats
 from onekernel.engine import cholesky
 from onekernel.engine.gaps import Solve
 from onekernel.engine.kernel_matrix import KernelMatrix
+from onekernel.engine.layout import evenly_spaced
 from onekernel.engine.matrix import Backend, Matrix
 
 # The share by which the diagonal grows, above the rounding that near-duplicates would otherwise turn negative.
@@ -19,7 +20,7 @@ def common_part(kernel: KernelMatrix) -> Floats:
 
     For any w, u = K w / sqrt(w^T K w) would make it just singular. Here w is 1 on a sample of the rows.
     """
-    sample = np.unique(np.linspace(0, kernel.order - 1, _SHIFT_ROWS).astype(int))
+    sample = evenly_spaced(kernel.order, _SHIFT_ROWS)
     sums = kernel.multiply_columns(sample, np.ones((len(sample), 1)))[:, 0]
     return 0.999 * sums / np.sqrt(sums[sample].sum())
 

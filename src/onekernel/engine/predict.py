@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
 from onekernel.data.dataset import Dataset, Floats, Integers
 from onekernel.data.progress import progress
-from onekernel.data.threads import spans, thread_count, thread_map
+from onekernel.data.threads import spans, thread_count, thread_each, thread_map
 from onekernel.engine.checkpoints import NoCheckpoints
 from onekernel.engine.inverse import StoredInverse
+from onekernel.engine.layout import evenly_spaced
 from onekernel.engine.world import World
 from onekernel.methods.descriptors.base import Descriptor
 from onekernel.methods.descriptors.compact import CompactRows
@@ -18,6 +20,7 @@ from onekernel.methods.kernels import Block, Kernel, thin_product
 
 # What a rank may hold of packed queries, or of their kernel rows when variances are wanted.
 BATCH_BYTES = 1 << 27
+_LANDMARKS = 256
 _EXTRAS = 4  # fields of KernelPredictions after its values
 
 
@@ -94,21 +97,32 @@ class Predictor:
         step = -(-count // (blocks_a_thread * thread_count()))
         return list(thread_map(lambda rows: self.kernel.block_type(described(rows)), spans(count, step)))
 
-    def _variances(self, inverse: StoredInverse, columns: Floats) -> tuple[Floats, Floats]:
-        """1 + lambda - k^T K^-1 k for each column k, which is overwritten, and its nearest training row j.
+    @cached_property
+    def _landmarks(self) -> tuple[Integers, Floats]:
+        """A sample of the training rows, and their columns of K."""
+        rows = evenly_spaced(len(self.training), _LANDMARKS)
+        columns = np.empty((len(self.training), len(rows)))
+        blocks = self._packed(len(rows), lambda part: self.training[rows[part]])
+        cross_products(self.kernel, blocks, self.training, self.coefficients[:, :0], columns)
+        columns[rows, np.arange(len(rows))] = 1 + self.kernel.ridge
+        return rows, columns
 
-        That difference cancels to noise on a smooth kernel. With d = k - K_j it is -2 d_j - d^T K^-1 d, which does not.
+    def _variances(self, inverse: StoredInverse, columns: Floats) -> Floats:
+        """1 + lambda - k^T K^-1 k for each column k, which is overwritten.
+
+        On a smooth kernel, rounding in the inverse swamps that difference. So k is split into K_S c, which the
+        landmarks S explain, and a small rest d. Then k^T K^-1 k = c^T (k_S + d_S) + d^T K^-1 d.
         """
-        neighbours = columns.argmax(axis=0)
-        distinct, which = np.unique(neighbours, return_inverse=True)
-        theirs = np.empty((len(columns), len(distinct)))
-        blocks = self._packed(len(distinct), lambda rows: self.training[distinct[rows]])
-        cross_products(self.kernel, blocks, self.training, self.coefficients[:, :0], theirs)
-        theirs[distinct, np.arange(len(distinct))] = 1 + self.kernel.ridge
-        for rows in spans(len(columns), 256):
-            columns[rows] -= theirs[rows].take(which, axis=1)
-        variances = -2 * columns[neighbours, np.arange(len(which))] - inverse.quadratic_form(columns)
-        return np.maximum(variances, self.kernel.ridge), neighbours.astype(float)
+        landmarks, theirs = self._landmarks
+        on_landmarks = columns[landmarks]
+        weights = np.linalg.solve(theirs[landmarks], on_landmarks)
+
+        def subtract(rows: slice) -> None:
+            columns[rows] -= theirs[rows] @ weights
+
+        thread_each(subtract, spans(len(columns), 256))
+        explained = np.einsum("ij,ij->j", weights, on_landmarks + columns[landmarks]) + inverse.quadratic_form(columns)
+        return self.kernel.ridge + np.maximum(1 - explained, 0)
 
     def _batch(self, queries: Dataset) -> Floats:
         """The fields of KernelPredictions, side by side."""
@@ -120,7 +134,8 @@ class Predictor:
             products, extremes = cross_products(self.kernel, blocks, self.training, self.coefficients, kept)
             table[:, :-2] = np.column_stack([products, *extremes])
             if self.inverse and kept is not None:
-                table[:, -2:] = np.column_stack(self._variances(self.inverse, kept))
+                table[:, -1] = kept.argmax(axis=0)
+                table[:, -2] = self._variances(self.inverse, kept)
         return table
 
     def _shares(self, order: Integers, ranks: int) -> Iterator[list[Integers]]:

@@ -6,9 +6,10 @@ rounding in the inverse leaves a residual that is itself smooth, so interpolatin
 
 import numpy as np
 
-from onekernel.data.dataset import Flags, Floats, Integers
+from onekernel.data.dataset import Flags, Floats
 from onekernel.data.threads import spans
 from onekernel.engine.gaps import patterns
+from onekernel.engine.layout import evenly_spaced
 from onekernel.engine.predict import cross_products
 from onekernel.engine.refine import spreads
 from onekernel.methods.descriptors.compact import CompactRows
@@ -25,7 +26,7 @@ def spot_check(
 ) -> tuple[Floats, float]:
     """The mended coefficients, and their residual on a sample that includes rows which had no part in the mending."""
     count = _CHECKED_ROWS + (_MENDING_ROWS if kernel.norm == 2 else 0)
-    rows: Integers = np.unique(np.linspace(0, len(targets) - 1, count).astype(int))
+    rows = evenly_spaced(len(targets), count)
     sample = descriptors[rows]
     blocks = [kernel.block_type(sample[part]) for part in spans(len(rows), 512)]
     fitted = cross_products(kernel, blocks, descriptors, coefficients)[0] + kernel.ridge * coefficients[rows]
