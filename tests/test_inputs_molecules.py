@@ -151,6 +151,13 @@ def test_real_geometries_pass_and_the_wrong_unit_does_not(tmp_path):
             read_dataset(Source(str(tmp_path / name), length_unit=unit))
 
 
+def test_a_stretched_diatomic_passes_once_its_unit_is_stated(tmp_path):
+    (tmp_path / "h2.xyz").write_text("2\n\nH 0 0 0\nH 0 0 1.4\n")
+    with pytest.raises(InputError, match="If the bonds are meant, give angstrom"):
+        read_dataset(Source(str(tmp_path / "h2.xyz")))
+    assert read_dataset(Source(str(tmp_path / "h2.xyz"), length_unit="angstrom")).molecules.positions.max() == 1.4
+
+
 def test_state_is_no_property_and_a_missing_key_is_a_gap(tmp_path, caplog):
     data = read(tmp_path, WATER.replace("id=w", "charge = 1 spin=1") + WATER.replace("e=-1.5", "spin=3"))
     assert (data.molecules.charges.tolist(), data.molecules.multiplicities.tolist()) == ([1, 0], [2, 3])

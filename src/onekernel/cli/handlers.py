@@ -73,7 +73,8 @@ def predict(options: Namespace, world: World) -> None:
             references=model.names,
             numbers=study.baseline.columns,
             features=options.features or study.feature_columns,
-            length_unit=options.length_unit or trained_on["length_unit"],
+            length_unit=options.length_unit,
+            usual_unit=trained_on["length_unit"] or "angstrom",
             periodic=study.configuration["descriptor"] not in GEOMETRIC,
         )
         return read_dataset(source), source_files(source)
@@ -115,8 +116,8 @@ def hip(options: Namespace, world: World) -> str:
 def convert(options: Namespace) -> str:
     from onekernel.inputs.sources import Source, convert
 
-    keys = ("source", "heavy_atoms", "values", "columns", "id", "features")
-    source = Source(**{key: getattr(options, key) for key in keys}, length_unit=options.length_unit or "angstrom")
+    keys = ("source", "heavy_atoms", "values", "columns", "id", "features", "length_unit")
+    source = Source(**{key: getattr(options, key) for key in keys})
     return f"Wrote {len(convert(source, options.output)):,} rows to {options.output}."
 
 

@@ -67,7 +67,7 @@ class DataConfig(Section):
     properties: Names | None = None
     units: dict[str, str] = Field(default_factory=dict)
     features: Annotated[Path | Names | None, located("data.features", _as_features)] = None
-    length_unit: Literal["angstrom", "bohr"] = "angstrom"
+    length_unit: Literal["angstrom", "bohr"] | None = None
     duplicates: Literal["error", "average"] = "error"
 
 

@@ -73,11 +73,10 @@ def _measure(batch: tuple[Integers, NDArray[np.uint8], Floats]) -> tuple[Integer
     return rows, np.array([distances.min(axis=(1, 2)), shortest.min(axis=1), shortest.max(axis=1), drawing])
 
 
-def _unless_scanned(suspects: Flags, molecules: Molecules) -> Flags:
-    """Clears the small molecules that also occur with other bond lengths."""
+def _is_scanned(suspects: Flags, molecules: Molecules) -> Flags:
+    """Which small molecules also occur with usual bond lengths."""
     kind = np.add.reduceat(molecules.numbers, molecules.starts, dtype=int) * (_SCAN_ATOMS + 1) + molecules.sizes
-    small = molecules.sizes <= _SCAN_ATOMS
-    return suspects & ~(small & np.isin(kind, kind[small & ~suspects]))
+    return np.isin(kind, kind[(molecules.sizes <= _SCAN_ATOMS) & ~suspects])
 
 
 def _coincident(molecule: Molecules) -> str:
@@ -86,8 +85,11 @@ def _coincident(molecule: Molecules) -> str:
     return f"atoms {first + 1} and {second + 1} coincide: they are {squares.min() ** 0.5:.3f} angstrom apart."
 
 
-def checked_geometry(molecules: Molecules, where: Where, length_unit: str = "angstrom") -> Molecules:
+def checked_geometry(
+    molecules: Molecules, where: Where, stated_unit: str | None = None, usual_unit: str = "angstrom"
+) -> Molecules:
     """The molecules in angstrom."""
+    length_unit = stated_unit or usual_unit
     if length_unit not in LENGTH_UNITS:
         raise InputError(f"The length unit must be angstrom or bohr, not '{length_unit}'.")
     wild = np.logical_or.reduceat(~(abs(molecules.positions) < MAX_COORDINATE).ravel(), 3 * molecules.starts)
@@ -104,7 +106,12 @@ def checked_geometry(molecules: Molecules, where: Where, length_unit: str = "ang
         suspects, fault, unit = high < _SHRUNK, "short for bohr", "angstrom"
     else:
         suspects, fault, unit = (low > _STRETCHED[0]) & (high < _STRETCHED[1]), "long for angstrom", "bohr"
-    cause = f"every bond is too {fault}. If the unit is {unit}, say so in data.length_unit or --length-unit."
-    refuse_rows(_unless_scanned(suspects, molecules), where, lambda _: cause)
+    small = molecules.sizes <= _SCAN_ATOMS
+
+    def cause(row: int) -> str:
+        meant = f" If the bonds are meant, give {length_unit} there." if small[row] else ""
+        return f"every bond is too {fault}. If the unit is {unit}, say so in data.length_unit or --length-unit.{meant}"
+
+    refuse_rows(suspects & ~(small & (stated_unit is not None or _is_scanned(suspects, molecules))), where, cause)
     refuse_rows(drawing > 0, where, lambda _: "this is a 2D drawing. The descriptors need a 3D geometry.")
     return molecules

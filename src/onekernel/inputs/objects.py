@@ -54,7 +54,7 @@ def from_atoms(atoms: Iterable["Atoms"], labels: Sequence[str] = (), numbers: Se
     frames.end_file(None)
     table = identify(frames.table("The list of molecules"), None)
     refuse_periodic(table)
-    table = replace(table, molecules=table.molecules and checked_geometry(table.molecules, table.where))
+    table = replace(table, molecules=table.molecules and checked_geometry(table.molecules, table.where, "angstrom"))
     return select(table, labels, numbers=numbers)
 
 

@@ -52,7 +52,8 @@ class Source:
     references: Sequence[str] = ()  # further properties, where the source has them
     numbers: Sequence[str] = ()  # further numeric columns, with no gaps
     features: Path | Sequence[str] | None = None  # a matrix with a row for each of the source's, or columns
-    length_unit: str = "angstrom"
+    length_unit: str | None = None
+    usual_unit: str = "angstrom"  # where none is stated
     periodic: bool = False  # whether the model can do with periodic cells, as it ignores geometry
 
     @property
@@ -95,7 +96,8 @@ def _read_source(spec: Source) -> Table:
     if spec.features is None and not spec.periodic:
         refuse_periodic(table)
     return replace(
-        table, molecules=table.molecules and checked_geometry(table.molecules, table.where, spec.length_unit)
+        table,
+        molecules=table.molecules and checked_geometry(table.molecules, table.where, spec.length_unit, spec.usual_unit),
     )
 
 
