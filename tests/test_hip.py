@@ -9,6 +9,7 @@ from onekernel.data import storage
 from onekernel.data.dataset import Labels
 from onekernel.errors import InputError
 from onekernel.methods.hip import RECORD_TYPES, fit_hip, groupings
+from onekernel.methods.hip.exact import exact_product
 from onekernel.methods.hip.groups import number_combinations
 from onekernel.methods.hip.theil_sen import theil_sen_rho
 
@@ -53,6 +54,22 @@ def test_an_exact_table_that_spans_many_decades_is_recovered(shape, decades, see
     rho, sigma = (random.choice([-1, 1], n) * 10 ** (decades * random.uniform(-0.5, 0.5, n)) for n in shape)
     truth = (np.outer(rho, sigma) + seed * random.normal(size=(shape[0], 1))).ravel()
     assert error_on(test, labels, truth, truth, train, 1).max() < 1e-6 * truth.std()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_sparse_exact_table_of_rate_constants_is_reproduced(seed):
+    labels, _, _, train, _ = product_table((40, 6), seed)
+    random, train = np.random.default_rng(seed), train[:130]
+    truth = np.outer(*(random.lognormal(0, 2, n) for n in (40, 6))).ravel()
+    assert error_on(train, labels, truth, truth, train, 1).max() < 1e-4 * truth.std()  # some labels occur once
+
+
+def test_repeated_rows_and_flat_labels_do_not_make_a_table_exact():
+    i, j = np.array([[0, 0, 0, 1, 1, 2, 2], [0, 1, 2, 0, 1, 1, 2]]).repeat(3, axis=1)
+    assert exact_product(i, j, np.random.default_rng(0).normal(size=7).repeat(3), np.zeros(3, int)) is None
+    labels, truth, _, train, test = product_table((5, 8))
+    values = np.where(np.arange(len(truth)) == train[0], 50.0, 3.0)
+    assert error_on(test, labels, values, values, train, 1).max() < 1e-6
 
 
 def test_extreme_labels_are_not_taken_for_outliers():

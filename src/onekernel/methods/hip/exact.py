@@ -23,7 +23,7 @@ def exact_product(i: Integers, j: Integers, values: Floats, parts: Integers) -> 
     """Offsets, rho and sigma that reproduce the table, or None. `parts` gives the connected part of each rho label.
 
     Each part's most varied rho label sets its scale. Two known sigmas then fix a line, and a line fixes further
-    sigmas. Labels that this never reaches get zeros.
+    sigmas. Labels that this never reaches get zeros. Rows must be sorted by `i`, then `j`.
     """
     count = len(parts)
     offsets, centred = _deviations(i, values, count)
@@ -41,7 +41,10 @@ def exact_product(i: Integers, j: Integers, values: Floats, parts: Integers) -> 
         offsets = y_means - rho * x_means
         if np.abs(y - rho[own] * x).max(initial=0) > _ROUNDING:
             return None
-    solved = np.count_nonzero(extent[own])
-    parameters = 2 * np.count_nonzero(extent) + np.count_nonzero(weight)
-    is_borne_out = 2 * solved > len(values) and solved - parameters >= _SPARE_CELLS * len(values)
+
+    # A repeated cell is no evidence, and a flat line is none for its sigmas.
+    distinct = np.diff(i * len(sigma) + j, prepend=-1) > 0
+    telling = distinct & known & (rho**2 * extent > _ROUNDING**2)[i]
+    parameters = 2 * len(np.unique(i[telling])) + len(np.unique(j[telling]))
+    is_borne_out = telling.sum() > max(distinct.sum() / 2, parameters + _SPARE_CELLS * distinct.sum())
     return (offsets, rho, sigma) if is_borne_out else None

@@ -8,6 +8,7 @@ from onekernel.data.dataset import Floats
 from onekernel.methods.hip.groups import Group
 
 _FLAT = 1e4  # the prior variance of the common mean
+_WORST_CONDITION = 1e13
 
 
 def inverse(matrices: Floats) -> Floats:
@@ -66,6 +67,11 @@ class Hierarchy:
     def update(self, precision: Floats, pull: Floats) -> None:
         """One step of variational EM, given each label's log-likelihood `pull x - x precision x / 2`."""
         count, width = pull.shape
+        if width == 2:  # one exact measurement fixes a single direction, and rounding would swamp the other
+            (a, b), (c, d) = np.einsum("gab,bc->acg", precision, self.rest_covariance)
+            determinant = np.maximum(a * d - b * c - 1e-15 * (a + d) ** 2, 0)  # less its rounding
+            excess = np.maximum(1, (a + d) ** 2 / (1 + a + d + determinant) / _WORST_CONDITION)
+            precision, pull = precision / excess[:, None, None], pull / excess[:, None]
         # With each label's own rest integrated out, the effects are a ridge regression.
         damping = inverse(np.eye(width) + np.einsum("gab,bc->gac", precision, self.rest_covariance))
         weight = np.einsum("gab,gbc->gac", damping, precision)

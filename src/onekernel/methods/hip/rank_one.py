@@ -36,7 +36,7 @@ def fit_rank_one(
 ) -> tuple[Hierarchy, Hierarchy, Floats, float]:
     """The posteriors of (offset, rho) and of sigma, each row's weight, and the variance of the noise.
 
-    Rows must be sorted by `i`.
+    Rows must be sorted by `i`, then `j`.
     """
     counts = np.bincount(i)
     lines, sigma, residuals, noise = _start(rho_group, sigma_group, i, j, values)
