@@ -151,6 +151,14 @@ def test_real_geometries_pass_and_the_wrong_unit_does_not(tmp_path):
             read_dataset(Source(str(tmp_path / name), length_unit=unit))
 
 
+def test_a_number_before_the_coordinates_is_never_taken_for_x(tmp_path):
+    water = "3\n\nO {} 0.0 0.0 0.1\nH {} 0.96 0.0 0.1\nH {} -0.24 0.93 0.1\n"
+    plain, gamess = (read(tmp_path, water.format(*words)).molecules for words in ([""] * 3, ["8.0", "1.0", "1.0"]))
+    assert np.array_equal(plain.positions, gamess.positions)
+    with pytest.raises(InputError, match="line 1: a whole number stands between"):
+        read(tmp_path, water.format(0, -1, 0))
+
+
 def test_a_stretched_diatomic_passes_once_its_unit_is_stated(tmp_path):
     (tmp_path / "h2.xyz").write_text("2\n\nH 0 0 0\nH 0 0 1.4\n")
     with pytest.raises(InputError, match="If the bonds are meant, give angstrom"):

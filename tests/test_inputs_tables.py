@@ -39,6 +39,8 @@ def check(data):
         CLEAN.replace("-1234.25", '"\u22121,234.25"'),
         "My results,,\n,,\n" + CLEAN + ",,\n\n",
         CLEAN.replace("\n", ",,\n"),
+        "Table S1. Rates, in methanol, at 20 C\n" + CLEAN,
+        CLEAN.replace("\n", ",checked\n").replace("y,checked", "y,"),
         CLEAN.replace("\nb", "\n# a remark\nid,group,y\nb"),
         "".join(f"{index or ''},{line}\n" for index, line in enumerate(CLEAN.split())),
     ],
@@ -68,6 +70,7 @@ def test_workbook_and_frame(tmp_path):
         (CLEAN.replace("group", "y"), "2 columns are named 'y'"),
         (CLEAN.partition("\n")[2], "data.columns"),
         (CLEAN + "Total,,5\n", "line 5: 'Total'"),
+        (CLEAN + "Mean,all,5\nSD,all,2\n", "line 5: 'Mean'"),
         ("id\ty\na\t1,234\n", "ambiguous"),
         ("id,y\n", "no rows"),
         ("", "empty"),
@@ -76,6 +79,12 @@ def test_workbook_and_frame(tmp_path):
 def test_bad_tables(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text, labels=["group"] if "group" in text else [])
+
+
+def test_rows_that_are_commented_out_are_counted(tmp_path, caplog):
+    with caplog.at_level("INFO", "onekernel"):
+        check(read(tmp_path, CLEAN + "# d,x,4\n# a remark\n", labels=["group"]))
+    assert "left out 1 row(s)" in caplog.text
 
 
 def test_gaps_and_path_ids(tmp_path):

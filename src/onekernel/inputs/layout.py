@@ -8,13 +8,16 @@ from statistics import median_low
 from unicodedata import normalize
 
 from onekernel.data.csv_text import unguard
+from onekernel.data.progress import log
 from onekernel.errors import InputError
 from onekernel.inputs.numbers import GAP_MARKS, is_number
 
 Row = tuple[int, list[str]]  # the line that a row ends on, and its cells
 
 SAMPLE_ROWS = 60
-_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.I)
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average|median|st(d|d?\.? ?dev)\.?):?", re.I)
+_FOOTER_ROWS = 6
+_CAPTION = re.compile(r"\s*table\s+S?\d+[.:]\s", re.I)
 
 
 def cleaned(cell: str) -> str:
@@ -60,7 +63,9 @@ def find_header(sample: list[Row]) -> Row | None:
             if not has_number(below) or below[0].strip() != "1":
                 continue
             cells = ["", *cells]
-        if filled(cells) + (not cells[0].strip()) < usual:
+        # A last column of notes may go unnamed too.
+        lacks_last = len(cells) >= usual > filled(cells) > 1 and has_number(below) and not has_number(cells)
+        if filled(cells) + (not cells[0].strip() or lacks_last) < usual or _CAPTION.match(cells[0]):
             continue
         if _is_header(cells, below):
             return line, cells
@@ -109,17 +114,19 @@ class Layout:
         """The rows of data, each as wide as the header."""
         width = len(self.header)
         named = max((index + 1 for index, name in enumerate(self.header) if name), default=0)
-        total = None
+        totals: list[tuple[int, int, str]] = []
+        count = commented = 0
         for line, cells in rows:
             if line <= self.header_line:
                 continue
-            total_here = None
             if not self.is_plain(cells[0]):
                 # Files that were joined end to end repeat the header.
                 if is_comment(cells) or [cell.strip("\ufeff \t") for cell in cells] == self.header:
+                    commented += is_comment(cells) and len(cells) >= named > 1 and has_number(cells[1:])
                     continue
-                total_here = _TOTAL.fullmatch(cells[0].strip())
-            total = total_here and (line, total_here[0])
+                if _TOTAL.fullmatch(word := cells[0].strip()):
+                    totals.append((count, line, word))
+            count += 1
             if len(cells) != width:
                 if (len(cells) < named and not self.ragged) or filled(cells[width:]):
                     origin = f"the header on line {self.header_line}" if self.header_line else "data.columns"
@@ -128,5 +135,9 @@ class Layout:
                     )
                 cells = (cells + [""] * width)[:width]
             yield line, cells
-        if total:
-            raise InputError(f"{self.name}, line {total[0]}: '{total[1]}' sums up the table. Delete this row.")
+        uses = Counter(word for _, _, word in totals)  # a word that recurs is a label
+        for index, line, word in totals:
+            if count - index <= (_FOOTER_ROWS if uses[word] == 1 else 1):
+                raise InputError(f"{self.name}, line {line}: '{word}' sums up the table. Delete such rows.")
+        if commented:
+            log.info("%s: left out %s row(s) that '#' marks as comments.", self.name, f"{commented:,}")

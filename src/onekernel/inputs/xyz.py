@@ -20,6 +20,8 @@ _ATOM = np.dtype([("symbol", "U16"), ("position", float, 3)])
 _NUMBERS = {symbol.lower(): number for number, symbol in enumerate(SYMBOLS) if number} | {"d": 1, "t": 1}
 _SYMBOL = re.compile(r"([a-z]{1,2})[0-9]*|([0-9]{1,3})(?:\.0*)?")  # also C12 for a numbered carbon, and 6.0
 
+_EXTRA_NUMBER = re.compile(r"\s*+(\S++)\s++(-?[0-9]{1,6}(?:\.0*+)?)(?:\s++[^\s.]*+\.\S*+){3}\s*+")
+
 _QUOTED = r'(?<!\\)"(?:[^"\\]|\\.)*+"'
 _WORD = re.compile(
     rf"""({_QUOTED}|[^\s=",;]++)
@@ -75,6 +77,18 @@ def _atomic_number(word: str) -> int:
     return number if number < len(SYMBOLS) else 0
 
 
+def _plain_layout(place: str, atoms: list[str]) -> _Layout:
+    """Words after z are ignored, so a number between the element and x must not pass for x."""
+    if not (atoms and _EXTRA_NUMBER.fullmatch(atoms[0]) and all(matches := list(map(_EXTRA_NUMBER.fullmatch, atoms)))):
+        return _Layout()
+    pairs = [(match[1], match[2]) for match in matches if match]
+    if all(float(number) == _atomic_number(symbol) for symbol, number in pairs):
+        return _Layout(x=2)  # as GAMESS writes the nuclear charge
+    if not any("." in number for _, number in pairs):
+        raise InputError(f"{place}: a whole number stands between each element and its coordinates. Remove it.")
+    return _Layout()
+
+
 def _parse_atoms(lines: list[str], layout: _Layout) -> np.ndarray:
     words = (layout.symbol, layout.x, layout.x + 1, layout.x + 2)
     if "" in lines or any(map(str.isspace, lines)):
@@ -116,7 +130,7 @@ class XyzReader:
         check_size(place, size := int(match[1]))
         comment, atoms = next(lines, ""), list(islice(lines, size))
         keys = _keys(place, comment) if "=" in comment else {}
-        layout = _layout(place, keys.pop("Properties")) if "Properties" in keys else _Layout()
+        layout = _layout(place, keys.pop("Properties")) if "Properties" in keys else _plain_layout(place, atoms)
         if layout != self._layout or len(self._lines) > _LINES_AT_ONCE:
             self.flush()
         self._layout = layout
