@@ -90,6 +90,38 @@ def test_the_default_descriptor_is_the_most_accurate_and_auto_lambda_follows_the
     assert np.abs(predictions(tmp_path / "noisy")["noisy"] - values[600:, 0]).mean() < 10  # the noise itself: 12
 
 
+@pytest.mark.parametrize("nuisance", ["an outlier", "noise"])
+def test_a_nuisance_does_not_spoil_the_tuning(nuisance, tmp_path):
+    rng, names = np.random.default_rng(0), ["a", "b", "c"]
+    clean = pd.DataFrame(rng.normal(size=(700, 3)), columns=names).eval("y = sin(a) + b * c")
+    spoilt = {
+        "an outlier": clean.assign(a=[9999, *clean.a[1:]]),
+        "noise": clean.assign(serial=rng.random(700), batch=rng.random(700)),
+    }[nuisance]
+
+    def error(name, rows):
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+        data = {"source": f"{name}.csv", "features": names, "properties": None}
+        return onekernel.run(run_file(tmp_path, name, train=500, data=data, descriptor=None)).metrics["test"]["y"][
+            "mae"
+        ]
+
+    # Noise needs a larger lambda to be solved at all.
+    assert error("spoilt", spoilt) < (4 if nuisance == "noise" else 1.5) * error("clean", clean) < 0.01
+
+
+def test_properties_that_the_baseline_explains_have_no_say_in_the_tuning(tmp_path, molecules):
+    columns = {"id": [atoms.info["id"] for atoms in molecules], "atoms": [len(atoms) for atoms in molecules]}
+    pd.DataFrame(columns).assign(T=298.15).to_csv(tmp_path / "v.csv", index=False)
+
+    def tuned(name, properties):
+        data = {"values": "v.csv", "properties": properties}
+        scores = onekernel.run(run_file(tmp_path, name, train=300, data=data, descriptor="histogram")).metrics
+        return scores["sigma"], scores["lambda"]
+
+    assert tuned("with", ["U0", "atoms", "T"]) == pytest.approx(tuned("without", ["U0"]))
+
+
 def test_cholesky_moves_to_float64_where_float32_is_too_coarse(cli, tmp_path, values):
     features = np.indices((84, 30)).reshape(2, -1).T[:2500] / 200  # on a grid, eigenvalues fall as its step squared
     np.save(tmp_path / "x.npy", features)

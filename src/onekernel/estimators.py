@@ -58,7 +58,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 kernel,
                 descriptors,
                 np.arange(len(targets)),
-                lambda sample: tuning.leave_one_out(targets[sample]),
+                lambda sample: tuning.leave_one_out(targets[sample], len(targets)),
                 sigma=sigma is None,
                 ridge=ridge is None,
             )

@@ -16,6 +16,8 @@ from onekernel.methods.descriptors.catalogue import GEOMETRIC
 from onekernel.methods.descriptors.compact import CompactRows
 from onekernel.methods.kernels import Kernel
 
+_LARGEST_VALUE = 1e100  # whose squares and sums stay finite
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -95,15 +97,27 @@ class Fitter:
         study, settings = self.study, self.study.configuration
         if empty := [name for name in names if np.isnan(study.training.values[name]).all()]:
             raise InputError(f"No training row has a value of {some(empty)}.")
+        for name in names:
+            if len(huge := study.training.ids[np.abs(study.training.values[name]) > _LARGEST_VALUE]):
+                raise InputError(
+                    f"'{name}' is beyond {_LARGEST_VALUE:g} for {some(huge)}. Leave a missing value empty."
+                )
         # Rows with the same labels are repeated measurements, or different molecules, and are always averaged.
         of_molecules = study.training.molecules is not None and settings["descriptor"] != "onehot"
         if of_molecules and settings["data"]["duplicates"] == "error" and not average:
             check_agreement(study.training, study.kernel_rows, names)
 
+    def _leaves_something(self, name: str) -> bool:
+        """Whether a property is more than its baseline and rounding, unlike a constant or a count of atoms."""
+        values = self.study.training.values[name]
+        left = values if self.study.validates_by_folds else self.fit(name).targets(self.study)[0]
+        return bool(np.nanstd(left) > 1e-12 * np.nanmax(np.abs(values)))
+
     def tune(self, names: list[str], *, sigma: bool, ridge: bool) -> None:
         from onekernel.frontend import tuning
 
         study, size = self.study, len(self.study.training)
+        names = [name for name in names if self._leaves_something(name)] or names
         rows, complete = complete_rows(~np.isnan(study.merged_values(names)))
         names = [name for name, is_complete in zip(names, complete, strict=True) if is_complete]
 
@@ -117,7 +131,8 @@ class Fitter:
         def errors_on(sample: Integers) -> tuning.Errors:
             if study.validates_by_folds:
                 return partial(fold_errors, sample)
-            return tuning.leave_one_out(np.column_stack([self.fit(name).targets(study)[0][sample] for name in names]))
+            targets = np.column_stack([self.fit(name).targets(study)[0][sample] for name in names])
+            return tuning.leave_one_out(targets, study.order())
 
         kernel = tuning.tune(self._kernel(), self._described(), rows, errors_on, sigma=sigma, ridge=ridge)
         self.study = replace(study, kernel=kernel)

@@ -17,7 +17,9 @@ from onekernel.methods.kernels import Kernel
 Errors = Callable[[Floats], Floats]
 
 _OCTAVES = (-10, 7)  # of sigma, from the width at which the kernel falls to one half across the sample
+_FARTHEST = 5  # times the median distance
 _DECADES = (-9, 2)  # of lambda
+_LARGEST_COEFFICIENTS = 1e9  # their norm, over the size of the targets; rounding then leaves a residual of 2e-6
 _SINGULAR = 1e6  # the loss where the factorisation fails
 
 
@@ -34,11 +36,26 @@ def inverse_from(lower: Floats) -> Floats:
     return inverse.T  # the same matrix, with contiguous rows
 
 
-def leave_one_out(targets: Floats) -> Errors:
+def _reach(distances: Floats) -> float:
+    """The largest distance, unless outliers put that far beyond the usual ones."""
+    return float(min(distances.max(), _FARTHEST * np.median(distances[:: 1 + len(distances) // 256])))
+
+
+def leave_one_out(targets: Floats, order: int) -> Errors:
+    """On a sample of `order` rows.
+
+    An error beyond that of predicting zero hardly counts: no kernel helps noise, which should not sway the rest.
+    Coefficients too large for the whole set to be solved accurately count against all.
+    """
+    unaided = np.abs(targets).mean(axis=0)
+    allowed = _LARGEST_COEFFICIENTS * np.sqrt(len(targets) / order) * unaided + 1e-300
+
     def errors(lower: Floats) -> Floats:
         coefficients = cho_solve((lower, True), targets, check_finite=False)
         root = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
-        return np.abs(coefficients / np.einsum("ij,ij->j", root, root)[:, None]).mean(axis=0)
+        found = np.abs(coefficients / np.einsum("ij,ij->j", root, root)[:, None]).mean(axis=0)
+        excess = np.max(np.linalg.norm(coefficients, axis=0) / allowed, initial=1)
+        return excess * np.minimum(found, unaided**0.95 * found**0.05)
 
     return errors
 
@@ -55,7 +72,7 @@ def _search(
     """Nelder and Mead's search, over the octaves of sigma and the decades of lambda that are `free`."""
     from scipy.optimize import minimize
 
-    spanning = kernel.spanning(distances.max()).sigma or 1.0
+    spanning = kernel.spanning(_reach(distances)).sigma or 1.0
     width = kernel.sigma or spanning
     bounds = np.array([_OCTAVES, _DECADES])[free]
 
@@ -100,7 +117,7 @@ def tune(
     if ridge:
         scan = [replace(kernel, ridge=10.0**decade) for decade in (-7, -5, -3, -1)]
     else:
-        scan = [kernel.spanning(distances.max() * 2.0**octave) for octave in (-6, -3, 0, 3)]
+        scan = [kernel.spanning(_reach(distances) * 2.0**octave) for octave in (-6, -3, 0, 3)]
     best = _search(kernel, distances, errors_on(sample), free, scan, np.array([1.5, -1.0]), WIDE_STEPS)
     if (size := sample_size(len(rows))) > len(sample):
         sample = draw(rows, size)
