@@ -175,6 +175,27 @@ def test_intervals_cover_the_training_molecules_that_a_property_lacks(shared, ne
     assert 0.92 < covered[TRAIN:].mean() < 0.98
 
 
+@pytest.mark.parametrize("most_nitrogens", [0, 1, 2])
+def test_a_property_with_gaps_has_the_intervals_of_its_own_rows(most_nitrogens, tmp_path, molecules, monkeypatch):
+    molecules, kernel = molecules[:700], {"sigma": 60, "lambda": 1e-6}
+    has = np.array([np.count_nonzero(atoms.numbers == 7) <= most_nitrogens for atoms in molecules])
+    y = oracle.values_of(molecules, ["U0"])[:, 0]
+    pd.DataFrame({"id": [a.info["id"] for a in molecules], "all": y, "some": np.where(has, y, np.nan)}).to_csv(
+        tmp_path / "v.csv", index=False
+    )
+    ase.io.write(tmp_path / "all.xyz", molecules)
+    ase.io.write(tmp_path / "some.xyz", [atoms for atoms, kept in zip(molecules, has, strict=True) if kept])
+    settings = {"descriptor": "histogram", "kernel": kernel}
+    data = {"source": "all.xyz", "values": "v.csv", "properties": ["all", "some"]}
+    gapped = onekernel.run(run_file(tmp_path, data=data, **settings))
+    data = {"source": "some.xyz", "properties": ["U0"]}
+    alone = onekernel.run(run_file(tmp_path, "alone", train=int(has[:600].sum()), data=data, **settings))
+    found, expected = (model.predict(molecules[600:], uncertainty=True) for model in (gapped, alone))
+    np.testing.assert_allclose(found.some_ci95, expected.U0_ci95, rtol=1e-4)
+    monkeypatch.setattr("onekernel.engine.variances._ROOT_ORDERS", (20, 20))
+    assert (gapped.predict(molecules[600:], uncertainty=True).some_ci95 - found.some_ci95).min() > 0
+
+
 def test_variances_keep_their_digits_on_a_smooth_kernel(cli, tmp_path, molecules):
     cli("run", run_file(tmp_path, train=500, descriptor="histogram", kernel={"sigma": 1000, "lambda": "1e-8"}))
     found = onekernel.load(tmp_path / "run").predict(molecules[500:540], uncertainty=True)

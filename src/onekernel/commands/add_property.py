@@ -59,8 +59,10 @@ class Addition:
         check_names({*model.names, *self.names})
         if model.study.baseline.column in self.names:
             raise InputError(f"'{model.study.baseline.column}' is the baseline column. Leave it out with --properties.")
-        if not force and (known := [name for name in self.names if name in model.names]):
-            raise InputError(f"The model already has {some(known)}. Choose with --properties, or replace with --force.")
+        if known := [name for name in self.names if name in model.names]:
+            if not force:
+                raise InputError(f"The model already has {some(known)}. Leave it out, or replace it with --force.")
+            log.info("Replacing %s whole: the earlier unit, test values and learning curve go too.", some(known))
 
         known_ids = np.concatenate([model.study.training.ids, results.test.ids])
         owners = match_ids(table.ids, known_ids)
@@ -129,7 +131,8 @@ def _learn(world: World, folder: Folder, addition: Addition) -> tuple[Solution, 
     try:
         solution = Trainer(world, kernel, descriptors).train_from_inverse(targets, inverse, diagonal)
     except IllConditioned as failure:
-        raise explained(failure, kernel, addition.study.kernel_ids() if world.is_root else []) from None
+        advice = "These values are too noisy for it: give them a run of their own. The model is unchanged."
+        raise explained(failure, kernel, addition.study.kernel_ids() if world.is_root else [], advice) from None
     predictor = Predictor(kernel, descriptor, descriptors, solution.coefficients)
     return solution, predictor.predict(world, addition.queries if world.is_root else None).values
 

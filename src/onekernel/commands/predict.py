@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from onekernel.data.dataset import Dataset
 from onekernel.data.progress import log
 from onekernel.engine.inverse import StoredInverse
@@ -34,15 +36,16 @@ def predict_rows(world: World, folder: Folder, model: Model, rows: Dataset, unce
             require_inverse(model, folder, "--uncertainty")
         if study.kernel is None:
             return None
-        return study.kernel, study.descriptor, model.coefficients(), study.token, variances
+        known = ~np.isnan(study.merged_values(model.names)) if variances else None
+        return study.kernel, study.descriptor, model.coefficients(), study.token, known
 
     learnt = None
     if shared := world.from_root(for_all_ranks):
-        kernel, descriptor, coefficients, token, variances = shared
+        kernel, descriptor, coefficients, token, known = shared
         with world.together():
             descriptors = open_descriptors(folder.model, KIND)
-            inverse = StoredInverse(folder.inverse, token) if variances else None
-        learnt = Predictor(kernel, descriptor, descriptors, coefficients, inverse).predict(world, rows)
+            inverse = None if known is None else StoredInverse(folder.inverse, token)
+        learnt = Predictor(kernel, descriptor, descriptors, coefficients, inverse, known).predict(world, rows)
     return world.on_root(lambda: assemble(model, rows, learnt, uncertainty))
 
 

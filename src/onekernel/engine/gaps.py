@@ -56,7 +56,7 @@ def worth_factoring(all_patterns: list[Pattern]) -> list[Pattern]:
     ]
 
 
-def _inverse_root(complement: Floats) -> Floats | None:
+def inverse_root(complement: Floats) -> Floats | None:
     """R with R R^T = the complement's inverse, in its place; None if it is not positive definite."""
     from scipy.linalg import lapack
 
@@ -75,7 +75,7 @@ class GapSolver:
         for index, column, solution in self._solve_on_gaps(lambda index, column: np.arange(sizes[index]) == column):
             if world.is_root:
                 complements[index][:, column] = solution[self._gapped[index].missing]
-        self._roots: list[Any] = [_inverse_root(complement) for complement in complements]
+        self._roots: list[Any] = [inverse_root(complement) for complement in complements]
         if world.broadcast(any(root is None for root in self._roots)):
             raise np.linalg.LinAlgError
 

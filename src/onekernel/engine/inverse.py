@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from onekernel.data.dataset import Floats
-from onekernel.data.threads import thread_count, thread_map
+from onekernel.data.dataset import Floats, Integers
+from onekernel.data.threads import thread_count, thread_each, thread_map
 from onekernel.engine.layout import BLOCK, block_count
 from onekernel.engine.tile_file import TileFile
 from onekernel.engine.world import World
@@ -50,6 +50,22 @@ class StoredInverse:
         with world.together():
             total = reduce(np.add, thread_map(share, range(workers)))
         return world.combine(total)
+
+    def submatrices(self, row_sets: list[Integers]) -> list[Floats]:
+        """K^-1 among each set of rising rows, column-major, on this rank alone."""
+        halves = [np.zeros((len(rows), len(rows))) for rows in row_sets]
+
+        def gather(column: int) -> None:
+            for strip, block in self._strip(column):
+                for rows, half in zip(row_sets, halves, strict=True):
+                    edges = np.searchsorted(rows, [strip.start, strip.stop, column * BLOCK, (column + 1) * BLOCK])
+                    down, across = slice(*edges[:2]), slice(*edges[2:])
+                    half[down, across] = block[np.ix_(rows[down] - strip.start, rows[across] - column * BLOCK)]
+
+        thread_each(gather, sorted({row // BLOCK for rows in row_sets for row in rows.tolist()}))
+        for half in halves:
+            half += half.T
+        return [half.T for half in halves]
 
     def quadratic_form(self, vectors: Floats) -> Floats:
         """k^T K^-1 k for each column k, on this rank alone."""

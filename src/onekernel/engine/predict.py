@@ -7,12 +7,13 @@ from itertools import islice
 
 import numpy as np
 
-from onekernel.data.dataset import Dataset, Floats, Integers
+from onekernel.data.dataset import Dataset, Flags, Floats, Integers
 from onekernel.data.progress import progress
-from onekernel.data.threads import spans, thread_count, thread_each, thread_map
+from onekernel.data.threads import spans, thread_count, thread_map
 from onekernel.engine.checkpoints import NoCheckpoints
 from onekernel.engine.inverse import StoredInverse
 from onekernel.engine.layout import evenly_spaced
+from onekernel.engine.variances import LANDMARKS, Variances
 from onekernel.engine.world import World
 from onekernel.methods.descriptors.base import Descriptor
 from onekernel.methods.descriptors.compact import CompactRows
@@ -20,18 +21,14 @@ from onekernel.methods.kernels import Block, Kernel, thin_product
 
 # What a rank may hold of packed queries, or of their kernel rows when variances are wanted.
 BATCH_BYTES = 1 << 27
-_LANDMARKS = 256
-_EXTRAS = 4  # fields of KernelPredictions after its values
 
 
 @dataclass(frozen=True)
 class KernelPredictions:
-    values: Floats  # (queries, columns)
     nearest: Floats  # the distance to the nearest training row
     farthest: Floats
-    # NaN unless the inverse was given: the kernel's variance, and the number of the nearest training row.
-    variances: Floats
-    neighbours: Floats
+    values: Floats  # (queries, columns)
+    variances: Floats  # likewise, or with no columns unless the inverse was given
 
 
 def cross_products(
@@ -89,7 +86,9 @@ class Predictor:
     descriptor: Descriptor
     training: CompactRows
     coefficients: Floats
+    # For variances: the inverse, and which training rows each column of coefficients has.
     inverse: StoredInverse | None = None
+    known: Flags | None = None
 
     def _packed(self, count: int, described: Callable[[slice], Floats]) -> list[Block]:
         """Equal blocks, as many for each thread."""
@@ -98,45 +97,28 @@ class Predictor:
         return list(thread_map(lambda rows: self.kernel.block_type(described(rows)), spans(count, step)))
 
     @cached_property
-    def _landmarks(self) -> tuple[Integers, Floats]:
-        """A sample of the training rows, and their columns of K."""
-        rows = evenly_spaced(len(self.training), _LANDMARKS)
-        columns = np.empty((len(self.training), len(rows)))
-        blocks = self._packed(len(rows), lambda part: self.training[rows[part]])
-        cross_products(self.kernel, blocks, self.training, self.coefficients[:, :0], columns)
-        columns[rows, np.arange(len(rows))] = 1 + self.kernel.ridge
-        return rows, columns
+    def _variances(self) -> Variances:
+        assert self.inverse is not None and self.known is not None
+        landmarks = evenly_spaced(len(self.training), LANDMARKS)
+        theirs = np.empty((len(self.training), len(landmarks)))
+        blocks = self._packed(len(landmarks), lambda part: self.training[landmarks[part]])
+        cross_products(self.kernel, blocks, self.training, self.coefficients[:, :0], theirs)
+        theirs[landmarks, np.arange(len(landmarks))] = 1 + self.kernel.ridge
+        return Variances(self.kernel, self.training, self.inverse, self.known, landmarks, theirs)
 
-    def _variances(self, inverse: StoredInverse, columns: Floats) -> Floats:
-        """1 + lambda - k^T K^-1 k for each column k, which is overwritten.
-
-        On a smooth kernel, rounding in the inverse swamps that difference. So k is split into K_S c, which the
-        landmarks S explain, and a small rest d. Then k^T K^-1 k = c^T (k_S + d_S) + d^T K^-1 d.
-        """
-        landmarks, theirs = self._landmarks
-        on_landmarks = columns[landmarks]
-        weights = np.linalg.solve(theirs[landmarks], on_landmarks)
-
-        def subtract(rows: slice) -> None:
-            columns[rows] -= theirs[rows] @ weights
-
-        thread_each(subtract, spans(len(columns), 256))
-        explained = np.einsum("ij,ij->j", weights, on_landmarks + columns[landmarks]) + inverse.quadratic_form(columns)
-        return self.kernel.ridge + np.maximum(1 - explained, 0)
+    @property
+    def _width(self) -> int:
+        """Of a table with the fields of KernelPredictions side by side."""
+        return 2 + self.coefficients.shape[1] * (2 if self.inverse else 1)
 
     def _batch(self, queries: Dataset) -> Floats:
-        """The fields of KernelPredictions, side by side."""
-        table = np.full((len(queries), self.coefficients.shape[1] + _EXTRAS), np.nan)
-        if len(queries):
-            norm = self.kernel.norm
-            blocks = self._packed(len(queries), lambda rows: self.descriptor.transform(queries.take(rows), norm))
-            kept = np.empty((len(self.training), len(queries))) if self.inverse else None
-            products, extremes = cross_products(self.kernel, blocks, self.training, self.coefficients, kept)
-            table[:, :-2] = np.column_stack([products, *extremes])
-            if self.inverse and kept is not None:
-                table[:, -1] = kept.argmax(axis=0)
-                table[:, -2] = self._variances(self.inverse, kept)
-        return table
+        if not len(queries):
+            return np.empty((0, self._width))
+        norm = self.kernel.norm
+        blocks = self._packed(len(queries), lambda rows: self.descriptor.transform(queries.take(rows), norm))
+        kept = np.empty((len(self.training), len(queries))) if self.inverse else None
+        products, extremes = cross_products(self.kernel, blocks, self.training, self.coefficients, kept)
+        return np.column_stack([*extremes, products, *([] if kept is None else [self._variances(kept)])])
 
     def _shares(self, order: Integers, ranks: int) -> Iterator[list[Integers]]:
         """The rows of each rank in each round. They are dealt out in hands, as similar rows cost the same."""
@@ -153,13 +135,13 @@ class Predictor:
         """Rank 0 has the queries, and gets the predictions."""
         checkpoints = checkpoints or NoCheckpoints()
         saved = checkpoints.recall("predictions")
-        table = np.empty((0, self.coefficients.shape[1] + _EXTRAS))
+        table = np.empty((0, self._width))
         rounds: list[list[Integers]] = []
         if queries is not None and len(queries):
             queries = Dataset(queries.ids, queries.molecules, queries.features, queries.labels)
             table = saved[0] if saved else np.full((len(queries), table.shape[1]), np.nan)
             order = _alike_together(queries)
-            if len(order := order[np.isnan(table[order, -_EXTRAS])]):
+            if len(order := order[np.isnan(table[order, 0])]):
                 rounds = list(self._shares(order, world.size))
 
         count = world.broadcast(len(rounds))
@@ -172,4 +154,4 @@ class Predictor:
                     table[rounds[done][rank]] = part
                 report((done + 1) / count)
                 checkpoints.pause(lambda: checkpoints.save("predictions", [table]), table.nbytes)
-        return KernelPredictions(table[:, :-_EXTRAS], *table[:, -_EXTRAS:].T)
+        return KernelPredictions(table[:, 0], table[:, 1], *np.hsplit(table[:, 2:], [self.coefficients.shape[1]]))

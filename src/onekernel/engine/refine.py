@@ -30,7 +30,7 @@ def spreads(targets: Floats, known: Flags) -> Floats:
     return np.maximum(targets.std(axis=0, where=known), least)
 
 
-def _dot(a: Floats, b: Floats) -> Floats:
+def column_dots(a: Floats, b: Floats) -> Floats:
     return np.einsum("ij,ij->j", a, b)
 
 
@@ -53,12 +53,12 @@ def refine(
     errors: list[float] = []
     for _ in range(_MOST_PASSES):
         image = multiply(direction) * known
-        weight = _dot(residual, preconditioned)
-        step = _ratio(weight, _dot(direction, image))
+        weight = column_dots(residual, preconditioned)
+        step = _ratio(weight, column_dots(direction, image))
         x += step * direction
         residual -= step * image
 
-        left, rounding = np.abs(residual).max(axis=0), 8 * _EPSILON * np.sqrt(_dot(x, x))
+        left, rounding = np.abs(residual).max(axis=0), 8 * _EPSILON * np.sqrt(column_dots(x, x))
         # Another pass over the kernel is not worth a last digit.
         is_done = bool((left <= np.maximum(GOAL, 20 * rounding)).all())
         error, converged = agree((float((left + rounding).max()), is_done))
@@ -70,5 +70,5 @@ def refine(
             break
         preconditioned = precondition(residual)
         # Polak and Ribiere's form, which tolerates the rounding in a float32 solve.
-        direction = preconditioned - _ratio(step * _dot(image, preconditioned), weight) * direction
+        direction = preconditioned - _ratio(step * column_dots(image, preconditioned), weight) * direction
     raise NoConvergence(errors[-1])

@@ -32,15 +32,15 @@ class IllConditioned(OnekernelError):
         self.row = row
 
 
-def explained(failure: IllConditioned, kernel: Kernel, ids: list[str]) -> OnekernelError:
+def explained(failure: IllConditioned, kernel: Kernel, ids: list[str], advice: str = "") -> OnekernelError:
     """The failure with its cause. Only rank 0 knows the ids."""
+    advice = advice or "Set `kernel.lambda: auto`, a larger lambda, or a smaller sigma. No model was written."
     where = (
         f" at '{ids[failure.row]}', which adds nothing to the rows before it" if ids and failure.row is not None else ""
     )
     return OnekernelError(
         f"The kernel is too close to singular: {failure}{where}. With sigma = {kernel.sigma:.6g} and lambda = "
-        f"{kernel.ridge:g}, it cannot tell the training rows apart. Set `kernel.lambda: auto`, a larger lambda, "
-        "or a smaller sigma. No model was written."
+        f"{kernel.ridge:g}, it cannot tell the training rows apart. {advice}"
     )
 
 

@@ -33,28 +33,24 @@ def status(model: Model, rows: Dataset, kernel: KernelPredictions | None) -> Lab
     codes = np.zeros(len(rows), int)
     if model.domain is not None and kernel is not None:
         codes[~model.domain.contains(kernel.nearest, kernel.farthest)] = 1
-    strangers = []
+    strangers, outside = [], {}
     for fit in (learnt.fit for learnt in model.properties):
         codes = np.maximum(codes, 2 * ~labels_seen(model.study, fit, rows))
         if fit.compositions is not None:
             strangers.append(fit.compositions.stranger(rows.geometries))
-            codes = np.maximum(codes, (strangers[-1] > 0) | ~fit.compositions.contain(rows.geometries))
+            outside[fit.name] = (strangers[-1] > 0) | ~fit.compositions.contain(rows.geometries)
+            codes = np.maximum(codes, outside[fit.name])
+    for_all = np.all(list(outside.values()), axis=0)
+    for name, flags in outside.items():
+        if count := np.count_nonzero(flags & ~for_all):
+            log.info(
+                "%s rows are outside the domain of '%s', whose gaps leave it fewer compositions.", f"{count:,}", name
+            )
     if strangers:  # an element is unseen only where no property has it
         stranger = np.min(strangers, axis=0)
         codes = np.where(stranger, 2 + stranger, codes)
     names = Labels.of(_STATUSES)
     return Labels(names.codes[codes], names.levels)
-
-
-def _variances(model: Model, name: str, kernel: KernelPredictions) -> Floats:
-    """The kernel's variances, raised near a training row that lacks this property, up to that of leaving it out."""
-    assert model.inverse_diagonal is not None
-    neighbours, study = kernel.neighbours.astype(int), model.study
-    is_gap, left_out = (
-        np.isnan(study.merge(study.training.values[name]))[neighbours],
-        1 / model.inverse_diagonal[neighbours],
-    )
-    return kernel.variances + is_gap * left_out * np.maximum(0, 1 - kernel.variances / left_out) ** 2
 
 
 def assemble(model: Model, rows: Dataset, kernel: KernelPredictions | None, uncertainty: bool) -> Predictions:
@@ -68,7 +64,7 @@ def assemble(model: Model, rows: Dataset, kernel: KernelPredictions | None, unce
             intervals[fit.name] = np.full(len(rows), np.nan)
         elif uncertainty and learnt.interval is not None:
             if fit.validation is None and kernel is not None:
-                half_width = learnt.interval[0] * np.sqrt(_variances(model, fit.name, kernel))
+                half_width = learnt.interval[0] * np.sqrt(kernel.variances[:, index])
             else:
                 half_width = np.where(seen_by(fit.baseline, rows), *learnt.interval)
             intervals[fit.name] = np.where(np.isnan(values[fit.name]), np.nan, half_width)

@@ -40,7 +40,7 @@ def _conclude(study: Study, fit: Fit, solution: Solution | None, column: int) ->
             for part, fallback in zip((errors[seen], errors[~seen]), fallbacks, strict=True)
         ]
         return Property(fit, coefficients, errors, interval)
-    if solution is None or solution.diagonal is None or solution.own_diagonals is None:
+    if solution is None or solution.own_diagonals is None:
         return Property(fit, coefficients, None, None)
     # The baseline is held fixed, which flatters the errors unless the values far outnumber its parameters.
     count = np.count_nonzero(~np.isnan(values))
@@ -48,11 +48,12 @@ def _conclude(study: Study, fit: Fit, solution: Solution | None, column: int) ->
     if count <= 3 * parameters:
         log.info("'%s' has too few training values for leave-one-out errors or intervals.", fit.name)
         return Property(fit, coefficients, None, None)
-    errors = solution.coefficients[:, column] / np.where(np.isnan(values), np.nan, solution.own_diagonals[:, column])
+    diagonal = np.where(np.isnan(values), np.nan, solution.own_diagonals[:, column])
+    errors = solution.coefficients[:, column] / diagonal
     if count < max(_FEWEST_TO_CALIBRATE, 8 * parameters):
         return Property(fit, coefficients, errors, None)
     # The variance of a training row, while it is left out, is 1 / (K^-1)_ii.
-    return Property(fit, coefficients, errors, [_covering(errors * np.sqrt(solution.diagonal))])
+    return Property(fit, coefficients, errors, [_covering(errors * np.sqrt(np.abs(diagonal)))])
 
 
 def suspects(model: Model, learnt: Property, ids: list[str]) -> list[dict[str, Any]]:
