@@ -141,6 +141,15 @@ def best(*arguments: object) -> Measurement:
     return min((measure(*arguments) for _ in range(3)), key=lambda measured: measured.seconds)
 
 
+def added(run: Path, table: Path) -> Measurement:
+    """Times `add-property`, and undoes it."""
+    kept = shutil.copy(run / "model.h5", table.parent)
+    subprocess.run(["sync"], check=True)
+    measured = measure("add-property", run, table)
+    shutil.move(kept, run / "model.h5")
+    return measured
+
+
 def commands(scratch: Path) -> None:
     qm9 = read_dataset(Source("qm9", heavy_atoms=9))
     for name, count in (("one", 1), ("many", 10_000)):
@@ -177,10 +186,10 @@ def commands(scratch: Path) -> None:
         ):
             mixtures = rows.table(["U0", "gap", "zpve"]) @ np.random.default_rng(0).random((3, count))
             pd.DataFrame(mixtures.round(6), rows.ids).add_prefix("new").to_csv(scratch / "new.csv", index_label="id")
-            shutil.copy(run / "model.h5", scratch / "model.h5")
-            subprocess.run(["sync"], check=True)
-            timed(f"`add-property`, {label}", measure("add-property", run, scratch / "new.csv"))
-            shutil.move(scratch / "model.h5", run / "model.h5")
+            tries = [added(run, scratch / "new.csv") for _ in range(3 if rows is training else 1)]
+            timed(f"`add-property`, {label}, first time", tries[0])
+            if len(tries) > 1:
+                timed("the same, best of three", min(tries, key=lambda measured: measured.seconds))
         if descriptor == "cm":
             curve = job(config, run, split__train=20_000, learning_curve=[500, 1000, 2000, 5000, 10_000, 20_000])
             timed("`run`, the same with a learning curve of six sizes", curve[0])
