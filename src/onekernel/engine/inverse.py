@@ -15,6 +15,7 @@ from onekernel.errors import InputError
 
 KIND = "inverse"
 _TILES_AT_A_TIME = 4
+_PRODUCT_BYTES = 1 << 29  # for all threads, each of which sums a product of its own
 
 
 class StoredInverse:
@@ -34,8 +35,8 @@ class StoredInverse:
 
     def solve(self, world: World, right_sides: Floats) -> Floats:
         """K^-1 times a thin array that every rank has. The ranks share the reading."""
-
-        right_sides, workers = np.ascontiguousarray(right_sides), thread_count()
+        right_sides = np.ascontiguousarray(right_sides)
+        workers = min(thread_count(), max(2, _PRODUCT_BYTES // right_sides.nbytes))
         columns = range(world.rank, block_count(len(right_sides)), world.size)
 
         def share(worker: int) -> Floats:
