@@ -1,6 +1,6 @@
 """HIP and Delta-ML on real tables, with default settings, as the mean of five random splits.
 
-python benchmarks/tables.py FOLDER_OF_TABLES [--small] [--only NAME]
+python benchmarks/tables.py FOLDER_OF_TABLES [--rows N] [--only NAME]
 """
 
 import argparse
@@ -63,7 +63,7 @@ def one_split(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--small", action="store_true", help="train on 200 rows")
+    parser.add_argument("--rows", type=int, help="train on so many rows of each table")
     parser.add_argument("--only", choices=CASES, nargs="+", default=list(CASES))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     options = parser.parse_args()
@@ -75,7 +75,7 @@ def main() -> None:
             {case.value: float}
         )
         table = table.groupby(case.rho + case.sigma, as_index=False)[case.value].mean()
-        train = 200 if options.small else case.train
+        train = options.rows or case.train
         sample = table.sample(train, random_state=0)
         fit = partial(HipRegressor(case.rho, case.sigma).fit, sample, sample[case.value])
         fits[name] = min(timeit.repeat(fit, number=1, repeat=3))
