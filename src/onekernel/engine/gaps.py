@@ -56,11 +56,11 @@ def worth_factoring(all_patterns: list[Pattern]) -> list[Pattern]:
     ]
 
 
-def inverse_root(complement: Floats) -> Floats | None:
-    """R with R R^T = the complement's inverse, in its place; None if it is not positive definite."""
+def inverse_root(matrix: Floats) -> Floats | None:
+    """R with R R^T = the matrix's inverse, in its place; None if it is not positive definite."""
     from scipy.linalg import lapack
 
-    upper, failed = lapack.dpotrf(complement, overwrite_a=True)
+    upper, failed = lapack.dpotrf(matrix, overwrite_a=True)
     return None if failed else lapack.dtrtri(upper, overwrite_c=True)[0]
 
 

@@ -107,17 +107,14 @@ class Fitter:
         if of_molecules and settings["data"]["duplicates"] == "error" and not average:
             check_agreement(study.training, study.kernel_rows, names)
 
-    def _leaves_something(self, name: str) -> bool:
-        """Whether a property is more than its baseline and rounding, unlike a constant or a count of atoms."""
-        values = self.study.training.values[name]
-        left = values if self.study.validates_by_folds else self.fit(name).targets(self.study)[0]
-        return bool(np.nanstd(left) > 1e-12 * np.nanmax(np.abs(values)))
-
     def tune(self, names: list[str], *, sigma: bool, ridge: bool) -> None:
         from onekernel.frontend import tuning
 
         study, size = self.study, len(self.study.training)
-        names = [name for name in names if self._leaves_something(name)] or names
+        values = study.training.values
+        left = values if study.validates_by_folds else {name: self.fit(name).targets(study)[0] for name in names}
+        # The baseline leaves only rounding of a constant or a count of atoms.
+        names = [name for name in names if np.nanstd(left[name]) > 1e-12 * np.nanmax(np.abs(values[name]))] or names
         rows, complete = complete_rows(~np.isnan(study.merged_values(names)))
         names = [name for name, is_complete in zip(names, complete, strict=True) if is_complete]
 
@@ -131,8 +128,7 @@ class Fitter:
         def errors_on(sample: Integers) -> tuning.Errors:
             if study.validates_by_folds:
                 return partial(fold_errors, sample)
-            targets = np.column_stack([self.fit(name).targets(study)[0][sample] for name in names])
-            return tuning.leave_one_out(targets, study.order())
+            return tuning.leave_one_out(np.column_stack([left[name][sample] for name in names]), study.order())
 
         kernel = tuning.tune(self._kernel(), self._described(), rows, errors_on, sigma=sigma, ridge=ridge)
         self.study = replace(study, kernel=kernel)

@@ -82,12 +82,13 @@ def _fit_rank_one(labels: Mapping[str, Labels], values: Floats, rho: Sequence[st
     scale = robust_spread(values - centre)
     values = (values - centre) / (scale or 1.0)
 
-    lines, sigmas, weights, noise = fit_rank_one(rho_group, sigma_group, i, j, values)
+    parts_by_side = connected_parts(i, j)
+    lines, sigmas, weights, noise = fit_rank_one(rho_group, sigma_group, i, j, values, parts_by_side[0])
     if not np.isfinite(noise):
         raise InputError("HIP cannot fit values that span so many decades. Fit their logarithms.")
     rho_side, sigma_side = (
         Side(fit.group, fit.mean, fit.effects[0], fit.column_effects(), np.bincount(label), parts)
-        for fit, label, parts in zip((lines, sigmas), (i, j), connected_parts(i, j), strict=True)
+        for fit, label, parts in zip((lines, sigmas), (i, j), parts_by_side, strict=True)
     )
     return _Fit(HipModel(centre, scale, rho_side, sigma_side), order, i, j, values, weights, noise)
 

@@ -32,14 +32,14 @@ def connected_parts(i: Integers, j: Integers) -> tuple[Integers, Integers]:
 
 
 def fit_rank_one(
-    rho_group: Group, sigma_group: Group, i: Integers, j: Integers, values: Floats
+    rho_group: Group, sigma_group: Group, i: Integers, j: Integers, values: Floats, parts: Integers
 ) -> tuple[Hierarchy, Hierarchy, Floats, float]:
     """The posteriors of (offset, rho) and of sigma, each row's weight, and the variance of the noise.
 
-    Rows must be sorted by `i`, then `j`.
+    Rows must be sorted by `i`, then `j`. `parts` gives the connected part of each rho label.
     """
     counts = np.bincount(i)
-    lines, sigma, residuals, noise = _start(rho_group, sigma_group, i, j, values)
+    lines, sigma, residuals, noise = _start(rho_group, sigma_group, i, j, values, parts)
     weights = (_TAIL + 1) / (_TAIL + residuals**2 / noise)
     table = sparse.csr_array((values, j, np.append(0, np.cumsum(counts))), (len(counts), len(sigma_group)))
 
@@ -79,10 +79,10 @@ def fit_rank_one(
 
 
 def _start(
-    rho_group: Group, sigma_group: Group, i: Integers, j: Integers, values: Floats
+    rho_group: Group, sigma_group: Group, i: Integers, j: Integers, values: Floats, parts: Integers
 ) -> tuple[Hierarchy, Hierarchy, Floats, float]:
     """The first posteriors, residuals and noise."""
-    exact = exact_product(i, j, values, connected_parts(i, j)[0])
+    exact = exact_product(i, j, values, parts)
     offsets, rho, sigma = exact or _from_medians(i, j, values)
     variance = max(robust_spread(values - offsets[i]) ** 2, _MIN_NOISE)
     return (
