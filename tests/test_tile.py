@@ -17,7 +17,7 @@ from onekernel.methods.kernels import HALF_DISTANCE, Kernel
 @st.composite
 def pairs_of_blocks(draw):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    width, scale = draw(st.integers(1, 70)), draw(st.sampled_from([1e-150, 1e-3, 1, 1e8, 1e150]))
+    width, scale = draw(st.integers(1, 300)), draw(st.sampled_from([1e-150, 1e-3, 1, 1e8, 1e150]))
     offset, density = draw(st.sampled_from([0, -0.5, 1e9])), draw(st.sampled_from([0, 0.05, 0.5, 1]))
 
     def block():
@@ -81,7 +81,7 @@ def test_a_spanning_kernel_falls_to_one_half(name):
 
 
 UNDER_SANITIZER = """
-import ctypes, os, sys
+import ctypes, itertools, os, sys
 import numpy as np
 from onekernel.methods import tile
 tile.load_core = lambda: ctypes.CDLL(sys.argv[1])
@@ -89,8 +89,8 @@ from test_tile import Kernel, check_against_cdist
 rng = np.random.default_rng(0)
 for os.environ["ONEKERNEL_ISA"] in tile.variants():
     for rows, columns, width in [(1, 1, 1), (15, 17, 3), (33, 7, 130), (1024, 19, 5), (1023, 40, 64)]:
-        for offset in (0, -0.5):
-            a, b = ((rng.random((n, width)) + offset) * (rng.random((n, width)) < 0.1) for n in (rows, columns))
+        for offset, density in itertools.product((0, -0.5), (0.1, 1)):
+            a, b = ((rng.random((n, width)) + offset) * (rng.random((n, width)) < density) for n in (rows, columns))
             check_against_cdist(a, b)
             Kernel("matern", 1.0).matrix(a, b)
 print("checked")

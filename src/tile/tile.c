@@ -5,25 +5,26 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A register tile is TALL vectors by WIDE descriptors, sized to the register file. */
+/* A register tile is TALL vectors by WIDE descriptors, sized to the register file. The tiles of two panels
+ * take turns on DEPTH entries, which stay in the first-level cache. AVX-512 has only two, and runs straight through. */
 #if defined(__AVX512F__)
 #include <immintrin.h>
-enum { LANES = 8, TALL = 2, WIDE = 8 };
+enum { LANES = 8, TALL = 2, WIDE = 8, DEPTH = 1 << 30 };
 #define NAME "AVX-512"
 #define INTRINSIC(op) _mm512_##op##_pd
 #elif defined(__AVX2__)
 #include <immintrin.h>
-enum { LANES = 4, TALL = 2, WIDE = 4 };
+enum { LANES = 4, TALL = 2, WIDE = 4, DEPTH = 96 };
 #define NAME "AVX2"
 #define INTRINSIC(op) _mm256_##op##_pd
 #elif defined(__SSE2__)
 #include <emmintrin.h>
-enum { LANES = 2, TALL = 2, WIDE = 4 };
+enum { LANES = 2, TALL = 2, WIDE = 4, DEPTH = 96 };
 #define NAME "SSE2"
 #define INTRINSIC(op) _mm_##op##_pd
 #elif defined(__aarch64__)
 #include <arm_neon.h>
-enum { LANES = 2, TALL = 4, WIDE = 4 };
+enum { LANES = 2, TALL = 4, WIDE = 4, DEPTH = 96 };
 #define NAME "NEON"
 #define INTRINSIC(op) v##op##q_f64
 #else
@@ -47,15 +48,21 @@ INLINE Vector least(Vector a, Vector b) { return INTRINSIC(min)(a, b); }
 INLINE Vector most(Vector a, Vector b) { return INTRINSIC(max)(a, b); }
 INLINE Vector magnitude(Vector x) { return (Vector)((Bits)x & INT64_MAX); }
 
-#ifdef __AVX512F__
-/* On Zen 5, minima and sums queue for the same two units. Non-negative doubles order as integers do, and
- * a sum is a fused multiplication by one, so both can move to the units that would stand idle. */
-INLINE Vector least_non_negative(Vector a, Vector b) { return (Vector)_mm512_min_epi64((__m512i)a, (__m512i)b); }
-INLINE Vector add_elsewhere(Vector a, Vector b) { return _mm512_fmadd_pd(a, splat(1), b); }
+/* On Zen, minima and sums queue for the same two units. A sum is a fused multiplication by one, and
+ * non-negative doubles order as integers do, so either can move to units that would stand idle. */
+#ifdef __FMA__
+INLINE Vector add_elsewhere(Vector a, Vector b) { return INTRINSIC(fmadd)(a, splat(1), b); }
 #else
-INLINE Vector least_non_negative(Vector a, Vector b) { return least(a, b); }
 INLINE Vector add_elsewhere(Vector a, Vector b) { return a + b; }
 #endif
+
+INLINE Vector add_minimum(Vector a, Vector b, Vector total) {
+#ifdef __AVX512F__
+    return (Vector)_mm512_min_epi64((__m512i)a, (__m512i)b) + total;
+#else
+    return add_elsewhere(least(a, b), total);
+#endif
+}
 
 /* exp(-x) for x >= 0, as 2^k exp(r) with |r| <= ln(2) / 2. Gives 0 below 1e-304, where subnormals begin. */
 INLINE Vector decay(Vector x) {
@@ -116,7 +123,7 @@ static void report_extremes(const Workspace *work, int64_t rows, const int64_t *
     }
 }
 
-/* Consecutive entries of two panels. A panel that stores nothing there reads `zeros`, with a step of 0. */
+/* Up to DEPTH consecutive entries of two panels. A panel that stores nothing there reads `zeros`, with a step of 0. */
 typedef struct {
     const double *a, *b;
     int64_t a_step, b_step, length;
@@ -134,15 +141,38 @@ static int64_t line_up(const Block *a, int64_t p, const Block *b, int64_t q, int
         int64_t a_edge = x == x_end ? INT64_MAX : in_a ? x->stop : x->start;
         int64_t b_edge = y == y_end ? INT64_MAX : in_b ? y->stop : y->start;
         int64_t edge = a_edge < b_edge ? a_edge : b_edge;
-        if (both ? in_a && in_b : in_a || in_b)
+        if (both ? in_a && in_b : in_a || in_b) {
+            if (edge > at + DEPTH) edge = at + DEPTH;
             segments[count++] = (Segment){in_a ? a->values + (x->offset + at - x->start) * PANEL : zeros,
                                           in_b ? b->values + (y->offset + at - y->start) * PANEL : zeros,
                                           in_a * PANEL, in_b * PANEL, edge - at};
+        }
         at = edge;
         x += in_a && at == x->stop;
         y += in_b && at == y->stop;
     }
     return count;
+}
+
+/* Adds the segments' minima, or else their absolute differences, to the totals of two panels. */
+INLINE void accumulate(int by_minimum, const Segment *first, const Segment *end, double totals[PANEL][PANEL]) {
+    for (int i = 0; i < PANEL; i += TALL * LANES)
+        for (int j = 0; j < PANEL; j += WIDE) {
+            Vector total[WIDE][TALL];
+            UNROLL for (int w = 0; w < WIDE; w++) UNROLL for (int t = 0; t < TALL; t++)
+                total[w][t] = load(&totals[j + w][i + t * LANES]);
+            for (const Segment *s = first; s < end; s++) {
+                const double *a = s->a + i, *b = s->b + j;
+                for (int64_t k = s->length; k > 0; k--, a += s->a_step, b += s->b_step)
+                    UNROLL for (int w = 0; w < WIDE; w++) UNROLL for (int t = 0; t < TALL; t++) {
+                        Vector x = load(a + t * LANES), y = splat(b[w]);
+                        total[w][t] = by_minimum ? add_minimum(x, y, total[w][t])
+                                                 : add_elsewhere(magnitude(x - y), total[w][t]);
+                    }
+            }
+            UNROLL for (int w = 0; w < WIDE; w++) UNROLL for (int t = 0; t < TALL; t++)
+                store(&totals[j + w][i + t * LANES], total[w][t]);
+        }
 }
 
 /* L1 distances between two panels, into rows `row` and up of the strip.
@@ -151,29 +181,21 @@ static int64_t line_up(const Block *a, int64_t p, const Block *b, int64_t q, int
  * where either side is zero. Returns whether that cancelled too many digits in some distance. */
 INLINE int panel_distances(int by_minimum, const Segment *segments, int64_t count, const double *a_sums,
                            const double *b_sums, Workspace *work, int64_t row) {
+    _Alignas(64) double totals[PANEL][PANEL] = {0};
+    for (const Segment *first = segments, *end = first; first < segments + count; first = end) {
+        for (int64_t depth = 0; end < segments + count && (depth += end->length) <= DEPTH;) end++;
+        accumulate(by_minimum, first, end, totals);
+    }
     Bits cancelled = {0};
-    for (int i = 0; i < PANEL; i += TALL * LANES)
-        for (int j = 0; j < PANEL; j += WIDE) {
-            Vector total[WIDE][TALL];
-            UNROLL for (int w = 0; w < WIDE; w++) UNROLL for (int t = 0; t < TALL; t++) total[w][t] = splat(0);
-            for (const Segment *s = segments; s < segments + count; s++) {
-                const double *a = s->a + i, *b = s->b + j;
-                for (int64_t k = s->length; k > 0; k--, a += s->a_step, b += s->b_step)
-                    UNROLL for (int w = 0; w < WIDE; w++) UNROLL for (int t = 0; t < TALL; t++) {
-                        Vector x = load(a + t * LANES), y = splat(b[w]);
-                        total[w][t] = by_minimum ? least_non_negative(x, y) + total[w][t]
-                                                 : add_elsewhere(magnitude(x - y), total[w][t]);
-                    }
+    for (int j = 0; j < PANEL; j++)
+        for (int i = 0; i < PANEL; i += LANES) {
+            Vector distance = load(&totals[j][i]);
+            if (by_minimum) {
+                Vector sums = load(a_sums + i) + b_sums[j];
+                distance = sums - 2 * distance;
+                cancelled |= ~(distance >= sums * 1e-3);
             }
-            UNROLL for (int w = 0; w < WIDE; w++) UNROLL for (int t = 0; t < TALL; t++) {
-                Vector distance = total[w][t];
-                if (by_minimum) {
-                    Vector sums = load(a_sums + i + t * LANES) + b_sums[j + w];
-                    distance = sums - 2 * distance;
-                    cancelled |= ~(distance >= sums * 1e-3);
-                }
-                store(&work->strip[j + w][row + i + t * LANES], distance);
-            }
+            store(&work->strip[j][row + i], distance);
         }
     int any = 0;
     for (int lane = 0; lane < LANES; lane++) any |= cancelled[lane] != 0;
@@ -184,7 +206,7 @@ static int64_t panels(const Block *block) { return (block->count + PANEL - 1) / 
 
 static int manhattan(const Block *a, const Block *b, const Output *output) {
     Workspace *work = new_workspace();
-    Segment *segments = malloc((2 * (a->first_run[panels(a)] + b->first_run[panels(b)]) + 1) * sizeof *segments);
+    Segment *segments = malloc((a->length + b->length + 1) * sizeof *segments);
     int failed = !work || !segments, non_negative = !a->has_negative && !b->has_negative;
     for (int64_t q = 0; !failed && q < panels(b); q++) {
         for (int64_t p = 0; p < panels(a); p++) {

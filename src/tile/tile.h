@@ -16,6 +16,7 @@ typedef struct {
 /* Descriptors in panels. A panel stores only its runs, one entry of all its descriptors after another. */
 typedef struct {
     int64_t count;
+    int64_t length;  /* of a descriptor */
     int64_t has_negative;
     const double *values;
     const double *sums;        /* of each descriptor, in packed order and padded to whole panels */

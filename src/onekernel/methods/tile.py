@@ -19,7 +19,7 @@ MAX_ROWS = 1024
 
 class _Block(Structure):
     _fields_ = (
-        *((name, c_int64) for name in ("count", "has_negative")),
+        *((name, c_int64) for name in ("count", "length", "has_negative")),
         *((name, c_void_p) for name in ("values", "sums", "order", "runs", "first_run")),
     )
 
@@ -107,7 +107,7 @@ class ManhattanBlock:
         first_run = np.searchsorted(panel[begins], np.arange(len(panels) + 1))
 
         self._arrays = (values, rows.sum(axis=1)[panels], order, runs, first_run)
-        self._block = _Block(self.count, bool(values.min(initial=0) < 0), *(a.ctypes.data for a in self._arrays))
+        self._block = _Block(*rows.shape, bool(values.min(initial=0) < 0), *(a.ctypes.data for a in self._arrays))
         self.nbytes = values.nbytes
 
     def tile(self, other: "ManhattanBlock", shape: str, sigma: float, out: Floats, extremes: Floats | None) -> Floats:
