@@ -75,3 +75,11 @@ def test_a_model_that_is_copied_over_is_read_anew(tmp_path, molecules):
     onekernel.load(tmp_path / "one").predict(molecules[:3])
     shutil.copy(tmp_path / "other" / "model.h5", tmp_path / "one")
     pd.testing.assert_frame_equal(onekernel.load(tmp_path / "one").predict(molecules[:3]), expected)
+
+
+def test_a_loaded_model_refuses_the_run_that_replaced_it(tmp_path, molecules):
+    first = onekernel.run(run_file(tmp_path, split={"train": 300, "seed": 1}))
+    first.predict(molecules[:3])
+    onekernel.run(run_file(tmp_path, split={"train": 300, "seed": 2}), force=True)
+    with pytest.raises(onekernel.InputError, match="load it again"):
+        first.predict(molecules[:3])

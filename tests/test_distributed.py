@@ -117,6 +117,24 @@ def test_a_fault_on_some_ranks_ends_the_job_with_one_message(stack, ranks, tmp_p
     assert "ZeroDivisionError" in printed
 
 
+ON_LOCAL_DISKS = """
+import os, sys
+from onekernel.cli import main
+from onekernel.engine.world import join_world
+os.chdir(sys.argv[1 + join_world().rank])
+sys.exit(main(sys.argv[3:]))
+"""
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_a_folder_that_the_ranks_do_not_share_is_refused(stale, serial, tmp_path):
+    if stale:
+        onekernel.run(run_file(tmp_path, split={"train": 1301, "seed": 1}))
+    arguments = serial.parent, tmp_path, "predict", "run", SAMPLE, "-o", tmp_path / "new.csv"
+    assert OPEN_MPI.python(2, "-c", ON_LOCAL_DISKS, *arguments, status=2).count("that all nodes share") == 1
+    assert not (tmp_path / "new.csv").exists()
+
+
 IMPORTS_OF_OTHER_RANKS = """
 import sys
 from onekernel.cli import main

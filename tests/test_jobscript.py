@@ -103,7 +103,7 @@ def test_examples_are_what_the_generator_writes(site):
 def test_shellcheck_accepts_every_script(tmp_path):
     for site in SITES:
         (tmp_path / f"{site}.sh").write_text(job_script(configure(site), Path("my run.yaml"), ["a=[b, c]"]))
-    scripts = [*tmp_path.glob("*.sh"), *ROOT.glob("jobscripts/*.sh"), ROOT / "scripts" / "test-slurm"]
+    scripts = [*tmp_path.glob("*.sh"), *ROOT.glob("jobscripts/*.sh"), *ROOT.glob("scripts/test-*")]
     report = subprocess.run(["shellcheck", "--format=json", *scripts], capture_output=True).stdout
     assert json.loads(report) == []
 

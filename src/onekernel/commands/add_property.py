@@ -127,7 +127,7 @@ def _learn(world: World, folder: Folder, addition: Addition) -> tuple[Solution, 
 
     kernel, descriptor, token, targets, diagonal = world.from_root(for_all_ranks)
     with world.together():
-        descriptors, inverse = open_descriptors(folder.model, KIND), StoredInverse(folder.inverse, token)
+        descriptors, inverse = open_descriptors(folder.model, KIND, token), StoredInverse(folder.inverse, token)
     try:
         solution = Trainer(world, kernel, descriptors).train_from_inverse(targets, inverse, diagonal)
     except IllConditioned as failure:

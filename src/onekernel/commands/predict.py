@@ -43,7 +43,7 @@ def predict_rows(world: World, folder: Folder, model: Model, rows: Dataset, unce
     if shared := world.from_root(for_all_ranks):
         kernel, descriptor, coefficients, token, known = shared
         with world.together():
-            descriptors = open_descriptors(folder.model, KIND)
+            descriptors = open_descriptors(folder.model, KIND, token)
             inverse = None if known is None else StoredInverse(folder.inverse, token)
         learnt = Predictor(kernel, descriptor, descriptors, coefficients, inverse, known).predict(world, rows)
     return world.on_root(lambda: assemble(model, rows, learnt, uncertainty))

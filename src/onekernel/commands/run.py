@@ -62,7 +62,7 @@ def _train(world: World, folder: Folder, prepared: Prepared, every: float | None
     if job := world.from_root(lambda: _engine_job(prepared, folder)):
         log.info("Grid of %s ranks, with %d thread(s) each.", Grid.of(world.size), thread_count())
         with world.together():
-            descriptors = open_descriptors(folder.prepared, KIND)
+            descriptors = open_descriptors(folder.prepared, KIND, job.token)
         ids, test = (prepared.study.kernel_ids(), prepared.test) if world.is_root else ([], None)
         checkpoints = Checkpoints(world, folder.checkpoints, job.token, every, stopwatch)
         engine = run_engine(world, folder, job, descriptors, ids, test, checkpoints, stopwatch)

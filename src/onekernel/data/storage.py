@@ -197,11 +197,13 @@ class _Reader:
 
 
 def read_record(file: h5py.Group, types: Iterable[type] = (), part: str | None = None, *, lazy: bool = False) -> Any:
-    """The record in a file, or one of its fields. Tuples come back as lists; `lazy` leaves arrays on disk."""
+    """The record in a file, or a field such as `a.b`. Tuples come back as lists; `lazy` leaves arrays on disk."""
     reader = _Reader(file, {cls.__name__: cls for cls in (*DATASET_TYPES, *types)}, lazy)
     with reading(Path(file.file.filename)):
         index = json.loads(file["index"][...].tobytes())
-        return reader.build(index if part is None else index["fields"][part])
+        for name in part.split(".") if part else ():
+            index = index["fields"][name]
+        return reader.build(index)
 
 
 def save(path: Path, kind: str, record: object) -> None:

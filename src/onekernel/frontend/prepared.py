@@ -1,11 +1,13 @@
 """prepared.h5: what the front end hands to the engine."""
 
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from onekernel.data import storage
 from onekernel.data.dataset import Dataset
+from onekernel.errors import InputError
 from onekernel.frontend.fits import Fit
 from onekernel.frontend.folds import Validation
 from onekernel.frontend.study import Study
@@ -36,9 +38,19 @@ class Prepared:
         storage.save(path, KIND, self)
 
 
-def open_descriptors(path: Path, kind: str) -> CompactRows:
-    """The training descriptors of a prepared job or of a model that has a kernel, left on disk."""
-    return storage.read_record(storage.open_hdf5(path, kind), [CompactRows], "descriptors", lazy=True)
+def open_descriptors(path: Path, kind: str, token: str) -> CompactRows:
+    """The training descriptors of a prepared job or of a model that has a kernel, left on disk.
+
+    Each rank opens them itself, so `token` makes sure that it finds the study that rank 0 has read.
+    """
+    if path.is_file():
+        file = storage.open_hdf5(path, kind)
+        if storage.read_record(file, part="study.token" if kind == KIND else "model.study.token") == token:
+            return storage.read_record(file, [CompactRows], "descriptors", lazy=True)
+    raise InputError(
+        f"On {socket.gethostname()}, {path} is missing or belongs to another run. "
+        "Its folder must be on a file system that all nodes share. If the run has been replaced, load it again."
+    )
 
 
 def load_prepared(path: Path) -> Prepared:
@@ -47,4 +59,4 @@ def load_prepared(path: Path) -> Prepared:
             part: storage.read_record(file, RECORD_TYPES, part)
             for part in ("fingerprint", "study", "fits", "test", "seconds")
         }
-    return Prepared(descriptors=open_descriptors(path, KIND), **parts)
+    return Prepared(descriptors=open_descriptors(path, KIND, parts["study"].token), **parts)

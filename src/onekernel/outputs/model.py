@@ -89,4 +89,4 @@ def load_part(path: Path, part: str) -> Any:
 
 def load_results(path: Path) -> Results:
     parts = {part: load_part(path, part) for part in ("fingerprint", "model", "test", "predictions", "metrics")}
-    return Results(descriptors=prepared.open_descriptors(path, KIND), **parts)
+    return Results(descriptors=prepared.open_descriptors(path, KIND, parts["model"].study.token), **parts)
