@@ -10,7 +10,7 @@ import numpy as np
 from onekernel.engine import resources
 from onekernel.engine.layout import Grid
 from onekernel.engine.mixed import CLOSE_ROWS
-from onekernel.engine.predict import batch_rows
+from onekernel.engine.predict import TRAINING_BLOCKS, batch_rows
 from onekernel.engine.resources import gibibytes
 from onekernel.engine.tile_file import file_bytes
 from onekernel.errors import InputError
@@ -76,8 +76,10 @@ class Plan:
         described = grid.rows.count(job.order) + (grid.rows != grid.columns) * grid.columns.count(job.order)
         training = resources.matrix_bytes(grid, job.order, job.dtype) + 8 * job.packed_entries * described
         batch = min(job.queries / self.machine.ranks, batch_rows(job.width, job.entries, job.columns))
-        predicting = 8 * (job.packed_entries * batch + root * 3 * job.queries * job.columns)
-        dense_blocks = 3 * 8 * job.width * min(job.order, Kernel(job.kernel).block_type.ROWS) * self.machine.threads
+        in_blocks = min(job.order, Kernel(job.kernel).block_type.ROWS) * self.machine.threads
+        packed = batch + TRAINING_BLOCKS * in_blocks
+        predicting = 8 * (job.packed_entries * packed + root * 3 * job.queries * job.columns)
+        dense_blocks = 3 * 8 * job.width * in_blocks
         return max(base + dense_blocks + max(training, predicting), root * job.front_end_bytes)
 
     def node_bytes(self) -> float:

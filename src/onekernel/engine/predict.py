@@ -9,7 +9,7 @@ import numpy as np
 
 from onekernel.data.dataset import Dataset, Flags, Floats, Integers
 from onekernel.data.progress import progress
-from onekernel.data.threads import spans, thread_count, thread_map
+from onekernel.data.threads import spans, thread_count, thread_each, thread_map
 from onekernel.engine.checkpoints import NoCheckpoints
 from onekernel.engine.inverse import StoredInverse
 from onekernel.engine.layout import evenly_spaced
@@ -21,6 +21,7 @@ from onekernel.methods.kernels import Block, Kernel, thin_product
 
 # What a rank may hold of packed queries, or of their kernel rows when variances are wanted.
 BATCH_BYTES = 1 << 27
+TRAINING_BLOCKS = 2  # packed at a time, for each thread
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,9 @@ def cross_products(
             products[rows] += thin_product(tile, coefficients[members])
 
     remaining = iter(spans(len(training), kernel.block_type.ROWS))
-    while group := list(thread_map(pack, islice(remaining, 2 * thread_count()))):
-        for _ in thread_map(accumulate, range(len(queries))):
-            pass
+    while group := list(thread_map(pack, islice(remaining, TRAINING_BLOCKS * thread_count()))):
+        thread_each(accumulate, range(len(queries)))
+        group.clear()  # before the next one is packed
     return products, extremes
 
 
