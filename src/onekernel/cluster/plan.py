@@ -77,7 +77,7 @@ class Plan:
         training = resources.matrix_bytes(grid, job.order, job.dtype) + 8 * job.packed_entries * described
         batch = min(job.queries / self.machine.ranks, batch_rows(job.width, job.entries, job.columns))
         in_blocks = min(job.order, Kernel(job.kernel).block_type.ROWS) * self.machine.threads
-        packed = batch + TRAINING_BLOCKS * in_blocks
+        packed = batch + min(job.order, TRAINING_BLOCKS * in_blocks)
         predicting = 8 * (job.packed_entries * packed + root * 3 * job.queries * job.columns)
         dense_blocks = 3 * 8 * job.width * in_blocks
         return max(base + dense_blocks + max(training, predicting), root * job.front_end_bytes)
