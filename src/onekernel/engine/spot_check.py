@@ -33,7 +33,7 @@ def spot_check(
     residual = targets[rows] - fitted
 
     if kernel.norm == 2:
-        coefficients, among = coefficients.copy(), kernel.of_distances(Kernel(kernel.name).matrix(sample))
+        coefficients, among = coefficients.copy(), kernel.with_ridge(sample)
         may_mend = known[rows] & (np.arange(len(rows)) % (count // _CHECKED_ROWS) > 0)[:, None]
         for pattern in patterns(may_mend, np.full(known.shape[1], len(rows))):
             mending, columns = pattern.present, pattern.columns

@@ -44,7 +44,7 @@ class Variances:
         settled = {columns[0] for columns, _, _ in self._by_gaps}
         for pattern in (p for p in gapped if p.columns[0] not in settled):
             rows = pattern.present[evenly_spaced(len(pattern.present), most)]
-            root = inverse_root(kernel.of_distances(Kernel(kernel.name).matrix(training[rows])))
+            root = inverse_root(kernel.with_ridge(training[rows]))
             assert root is not None, "a part of a kernel that was inverted"
             self._by_rows.append((pattern.columns, rows, root))
 

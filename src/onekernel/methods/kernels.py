@@ -74,6 +74,12 @@ class Kernel:
             np.fill_diagonal(out, 0 if self.sigma is None else 1)
         return out
 
+    def with_ridge(self, rows: Floats) -> Floats:
+        """K + lambda I, column-major, among the rows of an array."""
+        out = self.matrix(rows).T
+        np.fill_diagonal(out, 1 + self.ridge)
+        return out
+
     def of_distances(self, distances: Floats) -> Floats:
         """K + lambda I, column-major, from the symmetric matrix of distances."""
         out = distances.copy().T
