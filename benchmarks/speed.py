@@ -212,16 +212,31 @@ def inputs(scratch: Path) -> None:
         row(f"`convert`, from {label}", measure("convert", scratch / name, scratch / "all.h5").seconds)
 
 
+PLANNED_JOBS = [
+    ("cm", 2000, "inverse", CORES),
+    ("cm", 14_000, "inverse", 1),
+    ("cm", 25_000, "cholesky", CORES),
+    ("bob", 3000, "cholesky", 1),
+    ("bob", 6000, "inverse", 1),
+    ("bob", 14_000, "inverse", CORES),
+    ("histogram", 1500, "inverse", 1),
+    ("histogram", 5000, "cholesky", 1),
+    ("histogram", 5000, "inverse", CORES),
+    ("histogram", 8000, "inverse", 1),
+    ("histogram", 13_000, "inverse", 1),
+    ("histogram", 13_000, "inverse", CORES),
+]
+
+
 def plan(scratch: Path) -> None:
     heading("N", "descriptor", "solver", "ranks", "GB", "planned / measured", "seconds", "planned / measured")
-    cases = [("cm", 14_000, "inverse", 1), ("bob", 14_000, "inverse", CORES), ("cm", 25_000, "cholesky", CORES)]
-    for descriptor, train, solver, ranks in [*cases, ("histogram", 8000, "inverse", 1), ("bob", 3000, "cholesky", 1)]:
+    for descriptor, train, solver, ranks in PLANNED_JOBS:
         settings = {"descriptor": descriptor, "split__train": train, "solver": solver, "learning_curve": []}
         printed = measure("plan", CONFIG / "qm9.yaml", "--ranks", ranks, *overrides(**settings)).printed
-        planned = dict(re.findall(r"^(memory a node|time) +([\d.]+) (?:GiB|s)", printed, re.MULTILINE))
+        planned = dict(re.findall(r"^(memory a node|time) +(.+?)(?: GiB|, at)", printed, re.MULTILINE))
         measured = job("qm9.yaml", scratch / "run", ranks, **settings)[0]
         memory = float(planned["memory a node"]) * 2**30 / sum(measured.peaks)
-        seconds = float(planned["time"]) / measured.seconds
+        seconds = pd.Timedelta(planned["time"]).total_seconds() / measured.seconds
         row(train, descriptor, solver, ranks, measured.gigabytes, memory, measured.seconds, seconds)
 
 
