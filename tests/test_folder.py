@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from support import metrics, predictions, run_file, table
+from support import SAMPLE, metrics, predictions, run_file, table
 
 import onekernel
 from onekernel.engine.checkpoints import Checkpoints
@@ -269,6 +269,14 @@ def test_the_disk_must_hold_the_old_results_and_the_new(output, cli, tmp_path, m
         file.truncate(10**8)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
     assert "stay until the new ones are whole" in cli("run", small_run(tmp_path), "--force", status=2)
+
+
+@pytest.mark.parametrize("command", ["add-property", "add-rows"])
+def test_a_model_is_amended_only_where_the_new_files_fit(command, output, cli, monkeypatch):
+    before = (output / "model.h5").read_bytes()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(len(before)))
+    assert "of disk in" in cli(command, output, SAMPLE, status=2)
+    assert (output / "model.h5").read_bytes() == before
 
 
 def test_submit_spares_a_script_that_the_user_has_put_there(output, cli, tmp_path):

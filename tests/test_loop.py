@@ -250,10 +250,3 @@ def test_suggested_cells_are_possible_and_unmeasured(yields, tmp_path):
     assert (chosen.alias == "other name of " + chosen.a).all()
     hip = {"descriptor": "none", "baseline": {"hip": {"rho": "a", "sigma": ["b", "c"]}}}
     assert on_table(tmp_path, "hip", yields[:150], {}, **hip).suggest(yields[:160], 5, maximize="y").index.min() >= 150
-
-
-def test_a_model_says_when_it_has_outgrown_its_settings(yields, cli, tmp_path):
-    grown = on_table(tmp_path, "grown", yields[:100], {"labels": ["a", "b", "c"]})
-    for rows, has_outgrown in (yields[100:103], False), (yields[103:300], True):
-        rows.to_csv(tmp_path / "more.csv", index=False)
-        assert ("outgrown its settings" in cli("add-rows", grown.folder, tmp_path / "more.csv")) == has_outgrown

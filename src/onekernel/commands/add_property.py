@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from onekernel.commands.amending import check_rewriting, claim_results
 from onekernel.data.dataset import Dataset, Integers
 from onekernel.data.progress import Stopwatch, log
 from onekernel.engine.checkpoints import NoCheckpoints
@@ -17,7 +18,7 @@ from onekernel.model.evaluation import Evaluation, evaluate
 from onekernel.model.learning import Course, Learner
 from onekernel.model.model import Model
 from onekernel.model.probes import check_libraries
-from onekernel.model.results import Results, load_results, store_of
+from onekernel.model.results import Results, store_of
 from onekernel.model.study import check_names
 from onekernel.outputs.folder import Folder, inverse_name
 
@@ -124,14 +125,8 @@ def add_property(
     with ExitStack() as transaction:
         with world.together():
             if world.is_root:
-                from onekernel.outputs.publish import table_files
-
-                model_path = folder.finished_model()
-                transaction.enter_context(folder.claimed())
-                old = load_results(model_path)
-                folder.check([*table_files(hip="hip" in old.metrics), "report.html"], inputs)
-                for factor in old.model.factors:
-                    store_of(model_path, old.token).inverse(factor)
+                old = claim_results(folder, transaction)
+                check_rewriting(folder, old, [], inputs)
                 table = read(old)
                 _check_names(old.model, table, force)
                 addition = _addition(old, table, average)

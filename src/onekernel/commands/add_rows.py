@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from onekernel.commands.amending import check_rewriting, claim_results
 from onekernel.data import storage, workers
 from onekernel.data.dataset import Dataset, Floats, Integers
 from onekernel.data.progress import Stopwatch, log
@@ -26,7 +27,7 @@ from onekernel.model.learning import Course, Learner, Learnt
 from onekernel.model.model import Domain, Factor, Model
 from onekernel.model.prepared import KIND, Prepared
 from onekernel.model.probes import check_libraries
-from onekernel.model.results import Results, load_results, store_of
+from onekernel.model.results import Results, store_of
 from onekernel.model.store import OnDisk
 from onekernel.outputs.folder import Folder
 
@@ -50,19 +51,15 @@ class _Borders:
     groups: Integers
 
 
-def _open(folder: Folder, read: ReadRows) -> tuple[Results, Dataset]:
+def _novel_rows(folder: Folder, old: Results, read: ReadRows) -> Dataset:
     from onekernel.frontend.growth import novel_rows
-    from onekernel.outputs.publish import table_files, training_files
+    from onekernel.outputs.publish import training_files
 
-    old = load_results(folder.model)
-    model = old.model
-    for factor in model.factors:
-        store_of(folder.model, old.token).inverse(factor)
-    check_libraries(model.study, old.descriptions)
-    rows, inputs = read(model)
-    names = [*table_files(hip="hip" in old.metrics), *training_files(model.study.recipe, model.study.training)]
-    folder.check([*names, "report.html", *(factor.inverse or "" for factor in model.factors)], inputs)
-    return old, novel_rows(old, rows)
+    study, inverses = old.model.study, [str(factor.inverse) for factor in old.model.factors]
+    check_libraries(study, old.descriptions)
+    rows, inputs = read(old.model)
+    check_rewriting(folder, old, [*training_files(study.recipe, study.training), *inverses], inputs)
+    return novel_rows(old, rows)
 
 
 def _prepare(old: Results, rows: Dataset, described: Described, average: bool, skip: bool) -> Prepared:
@@ -128,10 +125,8 @@ def _border(
     for index, factor in enumerate(borders.factors):
         with world.together():
             inverse = store_of(folder.model, borders.old_token).inverse(factor)
-        system, file = (
-            factor.system(rows, borders.counts),
-            InverseFile(stage / str(factor.inverse), f"{borders.token}-{index}", ids),
-        )
+        system = factor.system(rows, borders.counts)
+        file = InverseFile(stage / str(factor.inverse), f"{borders.token}-{index}", ids)
         try:
             border(world, system, inverse, file)
         except IllConditioned as failure:
@@ -163,9 +158,8 @@ def add_rows(
     with ExitStack() as transaction:
         with world.together():
             if world.is_root:
-                folder.finished_model()
-                transaction.enter_context(folder.claimed())
-                old, rows = _open(folder, read)
+                old = claim_results(folder, transaction)
+                rows = _novel_rows(folder, old, read)
         if not (recipe := world.broadcast(old.model.study.recipe if old and rows else None)):
             return old.metrics if old else None
         described = describe_all(world, recipe, rows, NoCheckpoints())
@@ -173,10 +167,8 @@ def add_rows(
 
         with world.together():
             if old and rows and described:
-                prepared, stage = (
-                    _prepare(old, rows, described, average, skip),
-                    transaction.enter_context(folder.updating()),
-                )
+                prepared = _prepare(old, rows, described, average, skip)
+                stage = transaction.enter_context(folder.updating())
                 storage.save(stage / "prepared.h5", KIND, replace(prepared, lessons=[]))  # for the other ranks to read
                 study = prepared.study
                 borders = _Borders(
