@@ -58,6 +58,20 @@ def test_mixed_precision_equals_float64(stack, ranks, serial, tmp_path):
     assert_same(predictions(tmp_path / "run")[NAMES], predictions(serial)[NAMES])
 
 
+@pytest.mark.parametrize("stack", STACKS)
+def test_small_and_large_values_reach_every_rank(stack):
+    script = """
+import numpy as np
+from onekernel.engine.world import join_world
+world = join_world()
+for count in 0, 4000, 4100, 100_003:
+    name, found = world.broadcast(("name", np.arange(count)) if world.is_root else None)
+    assert name == "name" and np.array_equal(found, np.arange(count)) and found.flags.writeable
+print("arrived", flush=True)
+"""
+    assert STACKS[stack].python(3, "-c", script).count("arrived") == 3
+
+
 def test_ranks_that_own_nothing_and_have_nothing_to_predict(tmp_path):
     OPEN_MPI.run(6, "run", run_file(tmp_path, train=90))
     alone = onekernel.run(run_file(tmp_path, "alone", train=90)).folder

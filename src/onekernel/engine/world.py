@@ -1,5 +1,6 @@
 """The processes of a job. One process alone is a world too, and needs no MPI library."""
 
+import pickle
 import sys
 import time
 import traceback
@@ -131,6 +132,7 @@ def import_mpi() -> Any:
 
 
 class MpiWorld(World):
+    _SENT_WHOLE = 1 << 15  # bytes
     _PATIENCE_SECONDS = 2
     _FORWARDING_SECONDS = 1  # on an abort, launchers drop the output that they have yet to forward
 
@@ -148,14 +150,24 @@ class MpiWorld(World):
         use_threads(max(1, min(thread_count(), len(node_cores) // self.ranks_on_node)))
 
     def broadcast(self, value: Any) -> Any:
-        from mpi4py.util.pkl5 import Intracomm
+        """A large value is dealt out in pieces, which the ranks pass on.
 
-        return Intracomm(self._comm).bcast(value)  # unlike the plain one, not limited to 2 GiB
+        On 32 to 63 ranks, Open MPI's own broadcast has rank 0 send the whole to each.
+        """
+        whole = pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if self.is_root else b""
+        length, small = self._comm.bcast((len(whole), whole if len(whole) <= self._SENT_WHOLE else None))
+        if small is not None:
+            return value if self.is_root else pickle.loads(small)
+        pieces = np.zeros((self.size, -(-length // self.size)), np.uint8)
+        pieces.ravel()[: len(whole)] = np.frombuffer(whole, np.uint8)
+        self._comm.Scatter(pieces, self._mpi.IN_PLACE if self.is_root else pieces[self.rank])
+        self._comm.Allgather(self._mpi.IN_PLACE, pieces)
+        return value if self.is_root else pickle.loads(pieces.data)
 
     def scatter(self, values: Sequence[T] | None) -> T:
         from mpi4py.util.pkl5 import Intracomm
 
-        return Intracomm(self._comm).scatter(values)
+        return Intracomm(self._comm).scatter(values)  # unlike the plain one, not limited to 2 GiB
 
     def gather(self, value: T) -> list[T]:
         return self._comm.gather(value) or []
