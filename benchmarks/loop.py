@@ -23,33 +23,29 @@ FACTORS = ["aryl_halide", "additive", "base", "ligand"]
 
 
 def choosing(scratch: Path, options: argparse.Namespace) -> None:
-    """500 rows from a pool of 5,000 join 100. Errors are on 5,000 others, as geometric means of eight properties."""
+    """500 rows from a pool of 5,000 join 100. Errors are geometric means of eight properties."""
     qm9 = read_dataset(Source("qm9", heavy_atoms=9))
-    heading("seed", "RMSE over that of a random choice", "MAE over that of a random choice")
+    heading("over a random choice, seed", "RMSE on the rest of the pool", "MAE", "RMSE on 5,000 others", "MAE")
     for seed in options.seeds:
-        first, pool, test = np.split(np.random.default_rng(seed).permutation(len(qm9))[:10_100], [100, 5100])
+        first, pool, others = np.split(np.random.default_rng(seed).permutation(len(qm9))[:10_100], [100, 5100])
 
-        def trained(training: np.ndarray, test: np.ndarray) -> onekernel.TrainedModel:
+        def trained(training: np.ndarray, test: np.ndarray) -> Path:
             write_xyz(scratch / "rows.xyz", qm9.take(np.append(training, test)))
-            data, split = (
-                {"source": scratch / "rows.xyz", "properties": NAMES},
-                {"train": len(training), "shuffle": False},
-            )
-            return onekernel.run({"data": data, "split": split, "output": scratch / "run"}, force=True)
+            data = {"source": scratch / "rows.xyz", "properties": NAMES}
+            split = {"train": len(training), "shuffle": False}
+            return onekernel.run({"data": data, "split": split, "output": scratch / "run"}, force=True).folder
 
         write_xyz(scratch / "pool.xyz", qm9.take(pool))
-        measure("suggest", trained(first, test[:0]).folder, scratch / "pool.xyz", "-n", 500, "-o", scratch / "next.csv")
+        measure("suggest", trained(first, others[:0]), scratch / "pool.xyz", "-n", 500, "-o", scratch / "next.csv")
         chosen = pd.Index(qm9.ids).get_indexer(pd.read_csv(scratch / "next.csv", dtype=str).id)
-        errors = []
+        scores = []
         for added in chosen, pool[:500]:
-            model = trained(np.append(first, added), test)
-            errors.append(pd.read_csv(model.folder / "predictions.csv"))
-        both = errors[0][NAMES].notna().all(axis=1) & errors[1][NAMES].notna().all(axis=1)
-        own, random = (
-            np.abs(e[NAMES].to_numpy() - e[[f"{n}_reference" for n in NAMES]].to_numpy())[both] for e in errors
-        )
-        ratios = np.sqrt((own**2).mean(axis=0) / (random**2).mean(axis=0)), own.mean(axis=0) / random.mean(axis=0)
-        row(seed, *(float(np.exp(np.log(ratio).mean())) for ratio in ratios))
+            test = np.append(np.setdiff1d(pool, added), others)
+            found = pd.read_csv(trained(np.append(first, added), test) / "predictions.csv")
+            errors = (found[NAMES] - qm9.take(test).table(NAMES)).abs()
+            parts = errors[: -len(others)], errors[-len(others) :]
+            scores.append([score for part in parts for score in ((part**2).mean() ** 0.5, part.mean())])
+        row(seed, *np.exp(np.log(np.divide(*scores)).mean(axis=1)))
 
 
 def yields(scratch: Path, options: argparse.Namespace) -> None:

@@ -2,7 +2,7 @@
 
     pip install '.[peers]'
     python benchmarks/speed.py                  all but `largest`, in about an hour on two cores
-    python benchmarks/speed.py small commands   only these parts
+    python benchmarks/speed.py small medium     only these parts
 
 It needs 9 GB of memory and 15 GB in TMPDIR; `largest` needs 21 GB of memory. MPIRUN names the launcher.
 EARLIER may name the Python of another release, which `default` then times too.
@@ -137,10 +137,6 @@ def balance(scratch: Path) -> None:
         )
 
 
-def best(*arguments: object) -> Measurement:
-    return min((measure(*arguments) for _ in range(3)), key=lambda measured: measured.seconds)
-
-
 def added(run: Path, source: Path, command: str = "add-property", python: str = sys.executable) -> Measurement:
     """Times a command that changes a model, on a copy of it."""
     copy = shutil.copytree(run, run.with_name("copy"), copy_function=os.link)
@@ -172,51 +168,6 @@ def default(scratch: Path, sizes: tuple[int, ...] = (10_000, 20_000)) -> None:
             ]
         figures = measured.seconds, seconds["factor"] + seconds.get("inverse", 0), measured.gigabytes, *later
         row(train, f"{config}, {solver} ({metrics['precision']})", version, *figures, stages(seconds))
-
-
-def commands(scratch: Path) -> None:
-    qm9 = read_dataset(Source("qm9", heavy_atoms=9))
-    for name, count in (("one", 1), ("many", 10_000)):
-        write_xyz(scratch / f"{name}.xyz", qm9.take(slice(count)))
-    (scratch / "imports.py").write_text("import numpy, h5py")
-    heading("command", "seconds", "GB")
-
-    def timed(label: str, measured: Measurement) -> None:
-        row(label, measured.seconds, measured.gigabytes)
-
-    timed("`import numpy, h5py`", best(scratch / "imports.py"))
-    timed("`--help`", best("--help"))
-    timed("`info`", best("info"))
-    timed("`convert`, all of QM9", measure("convert", "qm9", scratch / "qm9.h5"))
-    timed("`plan`", measure("plan", CONFIG / PAPER))
-    timed(
-        "`prepare`, N = 10,000",
-        measure("prepare", CONFIG / PAPER, *overrides(output=scratch / "p", split__train=10_000)),
-    )
-    run = scratch / "run"
-    for descriptor, config in (("cm", PAPER), ("histogram", "qm9.yaml")):
-        timed(f"`run`, {descriptor}, N = 10,000", job(config, run, split__train=10_000, learning_curve=[])[0])
-        for name, more in itertools.product(("one", "many"), ([], ["--uncertainty"])):
-            label = f"`{' '.join(['predict', *more])}`, {'1 molecule' if name == 'one' else '10,000 molecules'}"
-            timed(label, best("predict", run, scratch / f"{name}.xyz", "-o", scratch / "p.csv", *more))
-        timed("`report`", measure("report", run))
-
-        timed(f"`run`, {descriptor}, N = 20,000", job(config, run, split__train=20_000, learning_curve=[])[0])
-        training = qm9.take(np.random.default_rng(0).permutation(len(qm9))[:20_000])
-        for label, rows, count in (
-            ("1 property", training, 1),
-            ("100 properties", training, 100),
-            ("1 property, with all test rows", qm9, 1),
-        ):
-            mixtures = rows.table(["U0", "gap", "zpve"]) @ np.random.default_rng(0).random((3, count))
-            pd.DataFrame(mixtures.round(6), rows.ids).add_prefix("new").to_csv(scratch / "new.csv", index_label="id")
-            tries = [added(run, scratch / "new.csv") for _ in range(3 if rows is training else 1)]
-            timed(f"`add-property`, {label}, first time", tries[0])
-            if len(tries) > 1:
-                timed("the same, best of three", min(tries, key=lambda measured: measured.seconds))
-        if descriptor == "cm":
-            curve = job(config, run, split__train=20_000, learning_curve=[500, 1000, 2000, 5000, 10_000, 20_000])
-            timed("`run`, the same with a learning curve of six sizes", curve[0])
 
 
 def inputs(scratch: Path) -> None:
@@ -305,7 +256,6 @@ PARTS = {
         large,
         largest,
         balance,
-        commands,
         inputs,
         plan,
         checkpoints,

@@ -97,6 +97,15 @@ def test_isomers_have_their_own_graphs_and_conformers_do_not(one, other):
     assert numbered(bond_graphs(packed([embedded(one), embedded(other), embedded(one, seed=2)]))) == [0, 1, 0]
 
 
+def test_large_isomers_have_their_own_graphs_in_any_order_of_atoms():
+    def branched_chain(branch, seed):
+        positions = np.vstack([np.outer(np.arange(300), [1.5, 0, 0]), [1.5 * branch, 1.5, 0]])
+        return np.full(301, 6), np.random.default_rng(seed).permutation(positions)
+
+    chains = [branched_chain(branch, seed) for seed, branch in enumerate([20, 21, 20, 279])]
+    assert numbered(bond_graphs(packed(chains))) == [0, 1, 0, 0]
+
+
 def test_atoms_and_molecules_of_hydrogen_have_graphs():
     frames = [ase.build.molecule(name) for name in ("H", "H2", "O", "OH", "H2O", "Na2", "H2")]
     assert numbered(bond_graphs(packed((a.numbers, a.positions) for a in frames))) == [0, 1, 2, 3, 4, 5, 1]

@@ -20,11 +20,13 @@ from onekernel.engine.libraries import blas_threads
 from onekernel.engine.resources import peak_resident_bytes
 from onekernel.engine.world import World
 from onekernel.frontend.draft import Draft
+from onekernel.frontend.folds import FOLDS
 from onekernel.frontend.tuning import Cost, cost
 from onekernel.methods.kernels import Kernel, Radial, Sum
 from onekernel.model.describing import Describer
 from onekernel.model.evaluation import checked_rows
 from onekernel.model.recipe import Recipe
+from onekernel.outputs.report.content import PLOTTED
 
 # The sample is kept to a small share of the work of a run, whatever a row is.
 _SAMPLE_ROWS = 512
@@ -38,6 +40,7 @@ _EFFICIENCY_ALONE = 0.85
 _EFFICIENCY_ON_RANKS = 0.8
 _EFFICIENCY_OF_TUNING = 0.6
 _FIXED_SECONDS = 2.0  # starting, and drawing the report
+_SECONDS_A_PLOTTED_PROPERTY = 0.2
 _SECONDS_A_PROPERTY = 4e-3  # for its baseline, its intervals and its scores
 _SECONDS_A_NUMBER_WRITTEN = 3e-7
 _SECONDS_A_BYTE_STORED = 1e-9
@@ -173,10 +176,12 @@ def estimate_seconds(plan: Plan, draft: Draft, sample: Sample, reading: float) -
     tuning_seconds = tuning.elements * a_pair + tuning.flops / core_rates[np.float64] / _EFFICIENCY_OF_TUNING
     variances = solver.variance_flops(n, job.variances, job.gaps) / core_rates[solver.precision(n).dtype]
     stored = _SECONDS_A_BYTE_STORED * solver.inverse_bytes(n) / min(machine.nodes, _MOST_WRITING_NODES)
+    drawing = _FIXED_SECONDS + _SECONDS_A_PLOTTED_PROPERTY * min(len(draft.names), PLOTTED)
     seconds = {
         "reading": reading,
         "descriptors": n * sample.seconds_a_row / cores,
         "tuning": tuning_seconds / machine.threads,
+        "baseline": (1 + FOLDS) * len(draft.names) * sum(map(draft.recipe.baseline.seconds, {*draft.curve, n})),
         "distances": (draft.recipe.follows_paper and not draft.recipe.sigma) * n**2 / 2 * a_pair / cores,
         "kernel": (n * a_row + n**2 / 2 * a_pair) / cores,
         "factor": 0.0,
@@ -185,7 +190,7 @@ def estimate_seconds(plan: Plan, draft: Draft, sample: Sample, reading: float) -
         "solve": (solver.passes(n) - 1) * n**2 / 2 * (2 * a_product - a_pair) / cores,
         "writing the inverse": stored,
         "predictions": (job.queries * (sample.seconds_a_row + a_row + n * a_product) + variances) / cores,
-        "outputs": _FIXED_SECONDS + job.columns * (_SECONDS_A_PROPERTY + _SECONDS_A_NUMBER_WRITTEN * job.queries),
+        "outputs": drawing + job.columns * (_SECONDS_A_PROPERTY + _SECONDS_A_NUMBER_WRITTEN * job.queries),
     }
     efficiency = _EFFICIENCY_ALONE if machine.ranks == 1 else _EFFICIENCY_ON_RANKS
     sweeping = cores if machine.ranks == 1 else machine.ranks * blas_threads(machine.threads)

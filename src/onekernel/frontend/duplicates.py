@@ -1,5 +1,7 @@
 """Training rows that are merged, as the descriptor cannot tell them apart, and the check that they agree."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from onekernel.data.dataset import Dataset, Integers
@@ -23,20 +25,18 @@ def check_agreement(training: Dataset, groups: Integers, names: list[str]) -> No
     """Refuses duplicate molecules that differ materially in a value."""
     if not (merged := merged_rows(groups)):
         return
-    checks = []
+    members, starts = np.concatenate(merged), np.cumsum([0, *map(len, merged[:-1])])
+    molecules, faults = replace(training, values={}), []
     for name in names:
         values = training.values[name]
-        known = training.take(np.flatnonzero(~np.isnan(values)))
-        residuals = known.values[name] - ElementsChoice().fit(known, known.values[name]).predict(known)
-        checks.append((name, values, max(_MATERIAL * residuals.std(), _ROUNDING * np.nanmax(np.abs(values)))))
-
-    members, starts = np.concatenate(merged), np.cumsum([0, *map(len, merged[:-1])])
-    faults = []
-    for name, values, allowed in checks:
         ranges = np.fmax.reduceat(values[members], starts) - np.fmin.reduceat(values[members], starts)
+        known = np.flatnonzero(~np.isnan(values))
+        rows = molecules.take(known)
+        residuals = values[known] - ElementsChoice().fit(rows, values[known]).predict(rows)
+        allowed = max(_MATERIAL * residuals.std(), _ROUNDING * np.abs(values[known]).max())
         for group in np.flatnonzero(ranges > allowed):
-            rows = merged[group]
-            faults.append(f"\n  {some(training.ids[rows])} differ in {name}: {some(values[rows].tolist())}")
+            same = merged[group]
+            faults.append(f"\n  {some(training.ids[same])} differ in {name}: {some(values[same].tolist())}")
     if faults:
         more = f"\n  and {len(faults) - _FAULTS_SHOWN:,} more" * (len(faults) > _FAULTS_SHOWN)
         shown = "".join(faults[:_FAULTS_SHOWN]) + more

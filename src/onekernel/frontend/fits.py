@@ -46,7 +46,7 @@ class Fitter:
     def __init__(self, study: Study, descriptions: Descriptions) -> None:
         self._study, self._descriptions, self._size = study, descriptions, len(study.training)
         self._folds = cache(lambda name, size: Folds(study, name, size))
-        self._rows = lru_cache(1)(lambda rows: study.training.take(np.frombuffer(rows, np.intp)))
+        self._rows = lru_cache(1)(lambda rows: study.baseline_inputs.take(np.frombuffer(rows, np.intp)))
         self._compositions = lru_cache(1)(self._compositions_of)
         self._fit = cache(self._unblended)
         self._inverted: tuple[Choice, Integers, Floats] | None = None

@@ -45,8 +45,8 @@ class Folds:
     """One property on the first `size` training rows, with the baselines fitted once for each fold."""
 
     def __init__(self, study: Study, name: str, size: int) -> None:
-        self._study, recipe, rows = study, study.recipe, study.training.take(slice(size))
-        values = rows.values[name]
+        self._study, recipe, rows = study, study.recipe, study.baseline_inputs.take(slice(size))
+        values = study.training.values[name][:size]
         known = ~np.isnan(values)
         self.values = study.merge(values)
         self._holds_labels_out = bool(recipe.descriptors) and holds_labels_out(study)

@@ -36,7 +36,7 @@ class Outlier:
 
 
 def _residuals(study: Study, name: str, fitted_on: Flags) -> Floats:
-    recipe, rows, values = study.recipe, study.training, study.training.values[name]
+    recipe, rows, values = study.recipe, study.baseline_inputs, study.training.values[name]
     # HIP would fit a label's only value, however wrong.
     choice = recipe.default_baseline if recipe.baseline.needs_folds else recipe.baseline
     return values - choice.fit(rows.take(np.flatnonzero(fitted_on)), values[fitted_on]).predict(rows)

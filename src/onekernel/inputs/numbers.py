@@ -64,8 +64,10 @@ def mark_faults(values: Floats) -> Floats:
 def parse_numbers(texts: Sequence[str] | Texts, decimal_comma: bool = False) -> Floats:
     """One column, with one decimal mark. `decimal_comma` says that its table has such numbers elsewhere."""
     if not decimal_comma and "_" not in "".join(texts):  # Python reads 1_2 as 12
+        is_gap = [text.lower() in GAP_MARKS for text in texts]
         with suppress(ValueError):
-            return mark_faults(np.array(texts, float))
+            plain = np.array(["0" if gap else text for text, gap in zip(texts, is_gap, strict=True)], float)
+            return np.where(is_gap, np.nan, mark_faults(plain))
     point, comma = np.fromiter(map(_readings, texts), (float, 2), len(texts)).T
     only_point = np.count_nonzero(np.isfinite(point) & (comma == TEXT))
     only_comma = np.count_nonzero(np.isfinite(comma) & (point == TEXT))

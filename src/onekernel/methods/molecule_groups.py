@@ -15,6 +15,8 @@ from onekernel.methods.duplicates import group_by_leader
 
 # Sums of 8,192 products of such integers are exact in float64, so no order of summing changes a hash.
 _COLOUR_BITS = 20
+_MOST_ATOMS_BY_PAIRS = 200
+_ROUNDS_BY_ATOMS = 32
 
 # What can make two SMILES of one bond graph differ: stereo marks, several fragments, and atoms in brackets.
 _DECORATED = re.compile(r"[/\\.]|\[(?!nH\])")
@@ -94,11 +96,21 @@ def _refined_hashes(matrices: NDArray[np.uint64]) -> Integers:
     """Weisfeiler-Leman refinement of the colours of pairs of atoms, which tells rings apart as that of atoms cannot.
 
     Squaring a matrix of colours sums, for each pair, over every third atom. Each squaring sees twice as far.
+    That is too slow for a large molecule, whose atoms alone are refined, a bond further in each round.
     """
-    colours = _scrambled(matrices)
-    for _ in range(max(matrices.shape[1] - 2, 1).bit_length()):
-        small = (colours >> np.uint64(64 - _COLOUR_BITS)).view(np.int64).astype(float)
-        colours = _scrambled((small @ small).astype(np.int64))
+
+    def small(colours: NDArray[np.uint64]) -> Floats:
+        return (colours >> np.uint64(64 - _COLOUR_BITS)).view(np.int64).astype(float)
+
+    if (size := matrices.shape[1]) > _MOST_ATOMS_BY_PAIRS:
+        links, colours = matrices.astype(float), _scrambled(np.ones((len(matrices), size, 1), np.int64))
+        for _ in range(_ROUNDS_BY_ATOMS):
+            colours = _scrambled((links @ small(colours)).astype(np.int64))
+    else:
+        colours = _scrambled(matrices)
+        for _ in range(max(size - 2, 1).bit_length()):
+            pairs = small(colours)
+            colours = _scrambled((pairs @ pairs).astype(np.int64))
     return colours.sum(axis=(1, 2)).view(np.int64)
 
 

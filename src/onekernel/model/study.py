@@ -1,7 +1,7 @@
 """The training rows, and all that is settled about them before any property is learnt."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +42,12 @@ class Study:
     def leaders(self) -> Integers:
         """The first training row in each row of the kernel."""
         return np.unique(self.kernel_rows, return_index=True)[1]
+
+    @cached_property
+    def baseline_inputs(self) -> Dataset:
+        """The training rows with only the values that a baseline reads, so that taking some copies no others."""
+        values = self.training.values
+        return replace(self.training, values={name: values[name] for name in self.recipe.baseline.numbers})
 
     @property
     def elements(self) -> list[str]:

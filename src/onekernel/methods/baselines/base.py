@@ -47,6 +47,10 @@ class BaselineChoice(ABC):
     @abstractmethod
     def fit(self, rows: Dataset, values: Floats) -> Baseline: ...
 
+    def seconds(self, rows: int) -> float:
+        """About how long one fit takes, where that counts beside the kernel."""
+        return 0.0
+
     @property
     def label_groups(self) -> list[list[str]]:
         """The label columns that every row must bring, in the groups that act as one label."""

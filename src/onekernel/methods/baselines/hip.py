@@ -7,6 +7,7 @@ from onekernel.data.dataset import Dataset, Flags, Floats
 from onekernel.data.records import record
 from onekernel.methods.baselines.base import Baseline, BaselineChoice
 from onekernel.methods.hip import HipModel, fit_hip
+from onekernel.methods.hip.fit import fit_seconds
 
 
 @record("hip baseline")
@@ -38,6 +39,9 @@ class HipChoice(BaselineChoice):
 
     def fit(self, rows: Dataset, values: Floats) -> Hip:
         return Hip(fit_hip(rows.labels, values, self.rho, self.sigma, self.rank))
+
+    def seconds(self, rows: int) -> float:
+        return fit_seconds(rows, len(self.labels), self.rank)
 
     @property
     def label_groups(self) -> list[list[str]]:

@@ -19,6 +19,13 @@ _ROWS_FOR_ONE_CHAIN = 50_000  # from here the data outweigh the prior, and chain
 _EXACT = 1e-8  # a variance of the noise, in units of the table's own
 _FOLDS = 5
 _VALIDATION_ROWS = 200  # folds are tried until this many rows have been held out
+# Measured: the fit of rank 1 for a row, and one chain for a column and for each of its rows.
+_SECONDS_A_ROW, _CHAIN_SECONDS, _CHAIN_SECONDS_A_ROW = 1e-5, 0.08, 2.8e-5
+
+
+def fit_seconds(rows: int, columns: int, rank: int | Literal["auto"]) -> float:
+    chains = (rank != 1) * (1 if rows >= _ROWS_FOR_ONE_CHAIN else len(_SPREADS)) + (rank == "auto")
+    return _SECONDS_A_ROW * rows + chains * columns * (_CHAIN_SECONDS + _CHAIN_SECONDS_A_ROW * rows)
 
 
 def fit_hip(
