@@ -131,6 +131,23 @@ def test_a_fault_on_some_ranks_ends_the_job_with_one_message(stack, ranks, tmp_p
     assert "ZeroDivisionError" in printed
 
 
+ON_UNLIKE_NODES = """
+import sys
+from onekernel.cli import main
+from onekernel.data.threads import use_threads
+from onekernel.engine.world import join_world
+use_threads(1 + join_world().rank)
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def test_ranks_with_unlike_thread_counts_share_costly_molecules(tmp_path):
+    pd.read_csv(EXAMPLES / "qm9_smiles.csv")[:200].to_csv(tmp_path / "some.csv", index=False)
+    path = run_file(tmp_path, train=150, data={"source": "some.csv", "properties": ["gap"]}, descriptor="graph")
+    OPEN_MPI.python(2, "-c", ON_UNLIKE_NODES, "run", path)
+    assert predictions(tmp_path / "run").gap.notna().sum() == 50
+
+
 ON_LOCAL_DISKS = """
 import os, sys
 from onekernel.cli import main

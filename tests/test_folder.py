@@ -279,6 +279,13 @@ def test_a_model_is_amended_only_where_the_new_files_fit(command, output, cli, m
     assert (output / "model.h5").read_bytes() == before
 
 
+def test_what_nfs_keeps_of_an_open_file_is_no_result(output):
+    with (folder := Folder(output)).claimed(), folder.updating() as stage:
+        put(stage / ".nfs00000000004a1b2c")
+        put(stage / "report.html", "new")
+    assert (output / "report.html").read_text() == "new" and not list(output.rglob(".nfs*"))
+
+
 def test_submit_spares_a_script_that_the_user_has_put_there(output, cli, tmp_path):
     path = small_run(tmp_path, job={"site": "slurm", "nodes": 1, "walltime": "30min"})
     script = put(output / "job.sh", cli("jobscript", path) + "module load mine\n")

@@ -30,7 +30,7 @@ def in_a_terminal(command, environment):
 
 def test_serial_commands_never_join_mpi(tmp_path):
     script = "import sys; from onekernel.cli import main; assert not main(sys.argv[1:]) and 'mpi4py' not in sys.modules"
-    OPEN_MPI.python(1, "-c", script, "examples", tmp_path / "first", **SRUN)
+    assert "only rank 0 runs it" in OPEN_MPI.python(1, "-c", script, "examples", tmp_path / "first", **SRUN)
     OPEN_MPI.python(1, "-c", script, "examples", tmp_path / "second", **SRUN | {"SLURM_PROCID": 1})
     assert [path.name for path in tmp_path.iterdir()] == ["first"]
 

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from dataclasses import replace
 
 import ase.io
 import numpy as np
@@ -12,6 +13,10 @@ from ase.build import molecule
 from support import OPEN_MPI, SAMPLE, assert_same, metrics, predictions, run_file, table
 
 import onekernel
+from onekernel.commands.add_rows import add_rows
+from onekernel.data.xyz_writer import write_xyz
+from onekernel.engine.world import World
+from onekernel.inputs.sources import Source, read_dataset
 from onekernel.methods.selection import most_informative
 from onekernel.model.results import Results
 
@@ -250,3 +255,52 @@ def test_suggested_cells_are_possible_and_unmeasured(yields, tmp_path):
     assert (chosen.alias == "other name of " + chosen.a).all()
     hip = {"descriptor": "none", "baseline": {"hip": {"rho": "a", "sigma": ["b", "c"]}}}
     assert on_table(tmp_path, "hip", yields[:150], {}, **hip).suggest(yields[:160], 5, maximize="y").index.min() >= 150
+
+
+def test_suggest_fills_its_pool_with_open_candidates_and_draws_anew(yields, tmp_path, monkeypatch):
+    monkeypatch.setattr("onekernel.frontend.posterior._POOL", 40)
+    monkeypatch.setattr("onekernel.commands.suggest._LEAST_DRAWN", 4)
+    model = on_table(tmp_path, "run", yields[:600], {"labels": ["a", "b", "c"]}, kernel={"sigma": 8, "lambda": 0.01})
+    chosen = []
+    for _ in range(6):
+        chosen += list((picks := model.suggest(yields, 20)).index)
+        model.add_rows(yields.loc[picks.index])
+    assert sorted(chosen) == list(range(600, 720))
+
+
+def test_no_suggested_column_passes_for_a_property(yields, tmp_path):
+    model = on_table(tmp_path, "run", yields[:100].rename(columns={"y": "score"}), {"labels": ["a", "b", "c"]})
+    assert list(model.suggest(n=3)) == ["id", "a", "b", "c", "status", "score_of_pick", "score_predicted"]
+
+
+def test_added_values_in_another_unit_or_under_another_name(molecules, cli, tmp_path):
+    data = {"source": SAMPLE, "properties": NAMES, "units": {"mu": "e bohr"}}
+    folder = onekernel.run(run_file(tmp_path, train=100, data=data)).folder
+    rows = read_dataset(Source(str(SAMPLE), properties=NAMES)).take(slice(100, 110))
+    with pytest.raises(onekernel.InputError, match="'mu' in D, and the model has it in e bohr"):
+        add_rows(World(), folder, lambda _: (replace(rows, units={"mu": "D"}), []))
+    write_xyz(tmp_path / "more.xyz", replace(rows, values={"U0": rows.values["U0"], "mu_D": rows.values["mu"]}))
+    assert "no column or key named mu" in cli("add-rows", folder, tmp_path / "more.xyz")
+
+
+def test_duplicates_that_were_averaged_do_not_block_later_rounds(molecules, tmp_path):
+    model, again = on_molecules(tmp_path, "run", molecules[:100]), molecules[0].copy()
+    again.info |= {"id": "again", "mu": again.info["mu"] + 1}
+    with pytest.raises(onekernel.InputError, match="disagree"):
+        model.add_rows([again])
+    model.add_rows([again], average_duplicates=True)
+    model.add_rows(molecules[100:110])
+    assert model.metrics["train"] == 111
+
+
+def test_streamed_predictions_stay_under_their_header(molecules, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("onekernel.commands.queries._ROWS_AT_ONCE", 10)
+    monkeypatch.setattr("onekernel.inputs.sources._LEAST_ROWS", 10)
+    model, queries = on_molecules(tmp_path, "run", molecules[:100]), [atoms.copy() for atoms in molecules[100:160]]
+    for place, atoms in enumerate(queries):
+        del atoms.info["mu" if place < 30 else "U0"]
+    ase.io.write(tmp_path / "queries.xyz", queries)
+    assert "Left out mu_reference" in cli("predict", model.folder, tmp_path / "queries.xyz", "-o", tmp_path / "p.csv")
+    found = table(tmp_path / "p.csv")
+    assert_same(found[NAMES], model.predict(queries)[NAMES])
+    assert found.U0_reference.notna().tolist() == [True] * 30 + [False] * 30

@@ -183,18 +183,38 @@ def test_a_restart_keeps_the_molecules_that_were_described(compounds, cli, tmp_p
 
     def stopping(self, smiles):
         described.extend(smiles)
-        if len(smiles) >= 40 and len(described) < 150:
+        if len(described) == 30:
             stop_requested.set()
         return original(self, smiles)
 
     path = smiles_run(tmp_path, compounds, train=None)
-    monkeypatch.setattr(describing, "batch_rows", lambda recipe: 120)
+    monkeypatch.setattr(describing, "batch_rows", lambda recipe: 30)
     monkeypatch.setattr(describing.Describer, "_new_molecules", stopping)
     monkeypatch.setattr("onekernel.commands.admission.job_size", lambda draft: None)  # which describes a sample
     cli("run", path, status=75)
-    assert len(described) == 120
+    assert len(described) == 30
     cli("run", path)
     assert len(described) == len(set(described)) == 240
+
+
+def test_a_job_prepared_with_another_library_is_prepared_again(compounds, cli, tmp_path, monkeypatch):
+    path = smiles_run(tmp_path, compounds[:60], train=50)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("onekernel.model.probes.version", lambda name: "2020.1")
+        cli("prepare", path)
+    assert "prepared with rdkit 2020.1" in cli("run", path)
+    assert metrics(tmp_path / "run")["versions"]["rdkit"] != "2020.1"
+
+
+def test_submit_leaves_costly_molecules_to_the_job(compounds, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("onekernel.cluster.script.submit", lambda *_: "41")
+    job = {"site": "slurm", "nodes": 1, "walltime": "30min"}
+    cli("run", smiles_run(tmp_path, compounds[:60], train=40))
+    path = smiles_run(tmp_path, compounds[:60], train=50, job=job)
+    assert "Submitted job 41" in cli("submit", path, "--force")
+    assert metrics(tmp_path / "run")["train"] == 40 and not (tmp_path / "run" / "prepared.h5").exists()
+    cli("run", path)  # as the job script has it, without --force
+    assert metrics(tmp_path / "run")["train"] == 50
 
 
 def test_a_library_that_describes_differently_is_refused(trained, monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from onekernel.cli.parser import build_parser
-from onekernel.engine.launchers import Launch, launch
+from onekernel.engine.launchers import OVERRIDE, Launch, launch
 from onekernel.engine.signals import stopping_on_signals
 from onekernel.errors import OnekernelError
 
@@ -37,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         log = logging.getLogger("onekernel")
         log.handlers = [logging.StreamHandler(sys.stderr)]
         log.setLevel(logging.INFO if world.is_root else logging.CRITICAL)
+        if options.serial and claimed.size > 1:
+            log.info("This command needs one process, so only rank 0 runs it. With %s=no, each would.", OVERRIDE)
         try:
             with world.guarded(explain=True):
                 text = getattr(handlers, options.command.replace("-", "_"))(options, world)

@@ -76,7 +76,7 @@ def _prepare(old: Results, rows: Dataset, described: Described, average: bool, s
             )
         log.warning("Skipped the rows that cannot be described: %s.", some(failures))
     larger = grown(old, rows.take(good), described.take(good))
-    study, outliers = checked_values(larger.study, larger.descriptions, model.names, average)
+    study, outliers = checked_values(larger.study, larger.descriptions, model.names, average, len(model.study.training))
     fitter = Fitter(study, larger.descriptions)
     shares = [[learnt.fit.name for learnt in model.properties if learnt.factor == i] for i in range(len(model.factors))]
     choices: list[Choice | None] = [Choice(factor.kernel, factor.ridge, []) for factor in model.factors]

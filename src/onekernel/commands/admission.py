@@ -8,12 +8,13 @@ from onekernel.cluster.plan import JobSize, Machine, Plan
 from onekernel.cluster.sizing import job_size
 from onekernel.data import storage
 from onekernel.data.progress import Stopwatch, log
-from onekernel.errors import InputError
+from onekernel.errors import InputError, some
 from onekernel.frontend.draft import Draft, fingerprint
 from onekernel.frontend.resolve import source_of
 from onekernel.inputs.runfile.config import NO_DESCRIPTOR, RunConfig
 from onekernel.inputs.sources import source_files
 from onekernel.model import prepared
+from onekernel.model.probes import installed
 from onekernel.model.results import load_part
 from onekernel.outputs.folder import Folder, inverse_name
 from onekernel.outputs.publish import report_files, table_files, training_files
@@ -56,6 +57,14 @@ def _prepared_for(folder: Folder, force: bool) -> str | None:
         return None
 
 
+def _has_same_libraries(folder: Folder) -> bool:
+    """Or the test rows would not be described as the prepared training rows were."""
+    recipe, then = (storage.load(folder.prepared, prepared.KIND, f"study.{part}") for part in ("recipe", "versions"))
+    if changed := [f"{name} {then[name]}" for name, now in installed(recipe.libraries).items() if now != then[name]]:
+        log.warning("The job in %s was prepared with %s, which is no longer installed.", folder.path, some(changed))
+    return not changed
+
+
 def admit(config: RunConfig, machine: Machine | None, force: bool, draft: Callable[[RunConfig], Draft]) -> Admission:
     """The caller has claimed the folder. Earlier results stay in it until the new job has finished."""
     folder, stopwatch, inputs = Folder(config.output), Stopwatch(), source_files(source_of(config))
@@ -65,7 +74,7 @@ def admit(config: RunConfig, machine: Machine | None, force: bool, draft: Callab
     if not is_next and not force and load_part(folder.model, "fingerprint") == current:
         return Admission(current, stopwatch, is_finished=True)
     folder.check_run(_results_of(config), inputs)
-    if is_next and _prepared_for(folder, force) == current:
+    if is_next and _prepared_for(folder, force) == current and _has_same_libraries(folder):
         log.info("Using the prepared job in %s.", folder.path)
         _check_machine(storage.load(folder.prepared, prepared.KIND, "size"), config, machine)
         return Admission(current, stopwatch)

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from onekernel.data.csv_text import append_csv
 from onekernel.data.dataset import Dataset
 from onekernel.data.ownership import exporting
@@ -65,6 +67,14 @@ def predicted_columns(
             yield as_columns(predictions, rows) + neighbour_columns(study.training.ids[study.leaders], inferred)
 
 
+def _under(header: list[str], columns: Columns) -> Columns:
+    """A later batch of molecules may lack reference values that the first had, or bring others."""
+    found = dict(columns)
+    if late := sorted(found.keys() - set(header)):
+        log.warning("Left out %s: the first molecules have no such value, so the header lacks it.", some(late))
+    return [(name, found.get(name, np.full(len(found["id"]), np.nan))) for name in header]
+
+
 def predict(
     world: World,
     path: Path,
@@ -76,6 +86,7 @@ def predict(
     folder, counts = Folder(path), Counter[str]()
     model = world.on_root(lambda: open_model(folder))
     batches: Iterable[Dataset] = ()
+    header: list[str] = []
     with ExitStack() as export:
         with world.together():
             if model is not None:
@@ -84,6 +95,7 @@ def predict(
                 file = export.enter_context(export.enter_context(exporting(output)).open("wb"))
         for columns in predicted_columns(world, folder, model, batches, request):
             counts.update(status.partition(":")[0] for status in dict(columns)["status"])
+            header = header or [name for name, _ in columns]
             with writing(output):
-                append_csv(file, columns)
+                append_csv(file, _under(header, columns))
     log.info("Wrote %s: %s.", output, ", ".join(f"{count:,} {status}" for status, count in counts.most_common()))

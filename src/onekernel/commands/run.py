@@ -22,6 +22,7 @@ from onekernel.model.describing import describe_all
 from onekernel.model.evaluation import Evaluation, evaluate
 from onekernel.model.learning import Learner, Learnt
 from onekernel.model.prepared import KIND, Prepared, load_prepared
+from onekernel.model.probes import installed
 from onekernel.model.store import OnDisk
 from onekernel.outputs.folder import Folder
 
@@ -88,12 +89,18 @@ def run(
     return folder.path, metrics
 
 
-def prepare_only(config: "RunConfig", force: bool, machine: Machine | None = None) -> bool:
-    """Leaves prepared.h5 current, and returns True; or returns False if this very job has finished."""
+def prepare_only(config: "RunConfig", force: bool, queued_on: Machine | None = None) -> bool:
+    """Leaves prepared.h5 current, and returns True; or returns False if this very job has finished.
+
+    A job that is to be queued is only checked if its molecules are costly to describe: its ranks will share that.
+    """
     job = _Job.of(config)
     with job.folder.claimed():
-        admission = _admit(config, machine, force, None)
-        _prepare(World(), job, admission)
+        admission = _admit(config, queued_on, force, None)
+        if queued_on and admission.draft and admission.draft.recipe.libraries:
+            job.folder.expect(admission.fingerprint)
+        else:
+            _prepare(World(), job, admission)
     return not admission.is_finished
 
 
@@ -112,7 +119,9 @@ def _prepare(world: World, job: _Job, admission: "Admission | None") -> None:
         return
     stopwatch = admission.stopwatch if admission else Stopwatch()
     with stopwatch.stage("descriptors"):
-        scratch = world.from_root(lambda: job.folder.pieces(fingerprint))
+        scratch = world.from_root(
+            lambda: job.folder.pieces("-".join([fingerprint, *installed(recipe.libraries).values()]))
+        )
         kept = NoCheckpoints()
         if recipe.libraries:
             kept = Checkpoints(world, scratch, fingerprint, job.checkpoint_every, stopwatch, job.folder.path)

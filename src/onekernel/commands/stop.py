@@ -14,4 +14,5 @@ def stop(path: Path, requeue: bool) -> str:
     with storage.replacing(path / STOP_FILE) as partial:
         partial.write_text(stop_text(Stop.REQUEUE if requeue else Stop.REQUEST, claim))
     then = "Its job script will continue it." if requeue else "Run or submit it again to resume."
-    return f"The job in {path} will write a checkpoint after its present step, and stop. {then}"
+    others = " `add-rows` and `add-property` have no checkpoints, and go on." if Folder(path).model.exists() else ""
+    return f"The run in {path} will write a checkpoint after its present step, and stop. {then}{others}"

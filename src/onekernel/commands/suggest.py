@@ -30,6 +30,7 @@ from onekernel.outputs.predictions import Columns
 
 _BOLDNESS = 1.0  # standard deviations that a candidate gains by being uncertain
 _POOL_A_PICK = 2  # at least
+_LEAST_DRAWN = 256  # at a time, as each draw passes over all training rows
 
 
 class Aim(NamedTuple):
@@ -78,28 +79,30 @@ class _Chooser:
             merits = self._aim.sign * self._property.fit.predict(inferred.complete(rows), inferred.values)[MODEL]
         return np.where(is_open, merits, np.nan)
 
+    def _lots(self, rows: Dataset, rng: np.random.Generator) -> Floats:
+        """A random rank for enough open candidates to fill the pool, and NaN for the rest, which are not looked at."""
+        lots, ranks = rng.random(len(rows)), np.full(len(rows), np.nan)
+        waiting = np.argsort(-lots)
+        while len(waiting) and (room := self._pool_size - np.count_nonzero(~np.isnan(ranks))) > 0:
+            drawn, waiting = np.split(waiting, [max(room, _LEAST_DRAWN)])
+            ranks[drawn] = lots[drawn] + self._merits(rows.take(drawn))
+        return ranks
+
     def _pool(self, batches: Iterable[Dataset]) -> tuple[Dataset, Integers, Floats]:
-        """The most promising candidates, or else a random sample, with their places among all and their merits."""
-        rng, seen = np.random.default_rng(0), 0
-        parts: list[Dataset] = []
+        """The most promising candidates, or else a random sample, with their places among all and their ranks."""
+        rng, seen = np.random.default_rng(len(self._model.study.training)), 0  # another sample in each round
+        pool: list[Dataset] = []
         places, ranks = np.empty(0, int), np.empty(0)
         for rows in batches:
-            readable = np.ones(len(rows), bool) if rows.faults is None else rows.faults.texts() == ""
-            own = self._merits(rows) if self._aim else np.where(readable, rng.random(len(rows)), np.nan)
-            places, ranks = np.append(places, seen + np.arange(len(rows))), np.append(ranks, own)
-            best = np.sort(
-                np.argsort(-ranks, kind="stable")[: min(self._pool_size, np.count_nonzero(~np.isnan(ranks)))]
-            )
-            parts, places, ranks, seen = (
-                [concatenated([*parts, rows]).take(best)],
-                places[best],
-                ranks[best],
-                seen + len(rows),
-            )
-        merits = ranks if self._aim or not len(ranks) else self._merits(parts[0])
-        if not len(usable := np.flatnonzero(~np.isnan(merits))):
+            places = np.append(places, seen + np.arange(len(rows)))
+            ranks = np.append(ranks, self._merits(rows) if self._aim else self._lots(rows, rng))
+            size = min(self._pool_size, np.count_nonzero(~np.isnan(ranks)))
+            best = np.sort(np.argsort(-ranks, kind="stable")[:size])
+            pool, places, ranks = [concatenated([*pool, rows]).take(best)], places[best], ranks[best]
+            seen += len(rows)
+        if not len(ranks):
             raise InputError("No candidate is left to choose: they are all training rows, or cannot be predicted.")
-        return parts[0].take(usable), places[usable], merits[usable]
+        return pool[0], places, ranks
 
     def choose(self, batches: Iterable[Dataset]) -> tuple[Integers, Columns]:
         pool, places, merits = self._pool(batches)
@@ -113,12 +116,11 @@ class _Chooser:
         chosen, scores = map(np.array, zip(*picks, strict=True))
         rows = pool.take(chosen)
         predictions = assemble(self._model, rows, self._inferred(rows))
-        columns: Columns = [
-            ("id", rows.ids),
-            *((name, side.texts()) for name, side in (rows.labels | rows.smiles).items()),
-        ]
-        columns += [("status", predictions.status.texts()), ("score", scores * (self._aim.sign if self._aim else 1))]
-        # Not under the properties' own names, which add-rows would take for measurements.
+        inputs = rows.labels | rows.smiles
+        # Nothing goes under a property's own name, which add-rows would take for measurements.
+        score = "score_of_pick" if "score" in {*self._model.names, *inputs} else "score"
+        columns: Columns = [("id", rows.ids), *((name, side.texts()) for name, side in inputs.items())]
+        columns += [("status", predictions.status.texts()), (score, scores * (self._aim.sign if self._aim else 1))]
         return places[chosen], columns + [(f"{name}_predicted", values) for name, values in predictions.values.items()]
 
 
@@ -136,7 +138,7 @@ def write_suggestions(path: Path, source: Source | None, count: int, aim: Aim | 
     folder = Folder(path)
     model = open_model(folder)
     batches, inputs = read_queries(model, source) if source else (None, [])
-    check_table(output, [*inputs, *trained_on(model.study.configuration)], ["id", "score"], ())
+    check_table(output, [*inputs, *trained_on(model.study.configuration)])
     places, columns = suggest(folder, model, batches, count, aim)
     with exporting(output) as partial:
         write_csv(partial, columns)

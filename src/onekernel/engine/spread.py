@@ -6,13 +6,16 @@ from typing import TypeVar
 
 from onekernel.data.dataset import Dataset
 from onekernel.data.progress import progress
-from onekernel.data.threads import spans
+from onekernel.data.threads import spans, thread_count
 from onekernel.engine.checkpoints import Checkpoints, NoCheckpoints
 from onekernel.engine.world import World
 
 T = TypeVar("T", bound=Sized)
 
 _SECONDS_AT_RISK = 10  # of costly work, which is saved this often
+# A job can stop only between two rounds. So costly ones start small, and double until one takes this long.
+_FIRST_COSTLY_ROWS = 32  # a thread
+_LONG_ROUND_SECONDS = 20
 
 
 def spread(
@@ -43,10 +46,12 @@ def spread(
         saved, last_save = done, time.monotonic()
         unsaved.clear()
 
-    rounds = -(-(count - first) // (world.size * batch_rows))
+    # Ranks on unlike nodes would each choose otherwise.
+    most = world.broadcast(min(batch_rows, _FIRST_COSTLY_ROWS * thread_count()) if is_costly else batch_rows)
     with progress(label) as report:
-        for remaining in range(rounds, 0, -1):
-            size = -(-(count - done) // remaining)
+        while done < count:
+            began, rounds = time.monotonic(), -(-(count - done) // (world.size * most))
+            size = -(-(count - done) // rounds)
             hands = [slice(done + hand.start, done + hand.stop) for hand in spans(size, -(-size // world.size))]
             hands += [slice(0)] * (world.size - len(hands))
             batch = world.scatter(None if rows is None else [rows.take(hand) for hand in hands])
@@ -57,6 +62,10 @@ def spread(
             unsaved += results if isinstance(checkpoints, Checkpoints) else []
             yield from results
             report((done - first) / (count - first))
-            if is_costly and world.broadcast(time.monotonic() - last_save > _SECONDS_AT_RISK):
-                save()
+            if is_costly:
+                now = time.monotonic()
+                doubled = min(2 * most, batch_rows) if now - began < _LONG_ROUND_SECONDS else most
+                most, is_due = world.broadcast((doubled, now - last_save > _SECONDS_AT_RISK))
+                if is_due:
+                    save()
             checkpoints.pause(save)

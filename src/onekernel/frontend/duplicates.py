@@ -21,9 +21,9 @@ def merged_rows(groups: Integers) -> list[Integers]:
     return np.split(rows, np.flatnonzero(np.diff(groups[rows])) + 1) if len(rows) else []
 
 
-def check_agreement(training: Dataset, groups: Integers, names: list[str]) -> None:
-    """Refuses duplicate molecules that differ materially in a value."""
-    if not (merged := merged_rows(groups)):
+def check_agreement(training: Dataset, groups: Integers, names: list[str], accepted: int = 0) -> None:
+    """Refuses duplicate molecules that differ materially in a value, unless all are among the first `accepted`."""
+    if not (merged := [rows for rows in merged_rows(groups) if rows[-1] >= accepted]):
         return
     members, starts = np.concatenate(merged), np.cumsum([0, *map(len, merged[:-1])])
     molecules, faults = replace(training, values={}), []
@@ -42,5 +42,5 @@ def check_agreement(training: Dataset, groups: Integers, names: list[str]) -> No
         shown = "".join(faults[:_FAULTS_SHOWN]) + more
         raise InputError(
             f"Some training molecules are duplicates of each other, but disagree:{shown}\n"
-            "Correct or remove them, or set `data.duplicates: average` (for add-property, --average-duplicates)."
+            "Correct or remove them, or set `data.duplicates: average` (--average-duplicates)."
         )

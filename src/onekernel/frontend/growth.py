@@ -15,6 +15,7 @@ from onekernel.errors import InputError, some
 from onekernel.frontend.groups import groups_of, in_order_of_appearance
 from onekernel.methods.duplicates import group_duplicates
 from onekernel.model.describing import Described
+from onekernel.model.model import Model
 from onekernel.model.results import Results
 from onekernel.model.study import Study
 
@@ -74,15 +75,28 @@ def _same_rows(new: Dataset, old: Dataset, study: Study) -> list[list[int]]:
     return [in_place(row, others) if others else [] for row, others in enumerate(alike)]
 
 
+def _check_values(model: Model, rows: Dataset) -> None:
+    if np.isnan(rows.table(model.names)).all():
+        raise InputError(f"The new rows have no value of {some(model.names)}. Give a table of them with --values.")
+    for name, unit in rows.units.items():
+        if (own := model.study.training.units.get(name, unit)).lower() != unit.lower():
+            raise InputError(
+                f"The new rows have '{name}' in {unit}, and the model has it in {own}. "
+                f"Give a table of the values in {own} with --values."
+            )
+    if absent := [name for name in model.names if name not in rows.values]:
+        log.warning("The new rows have no column or key named %s, so they get gaps there.", some(absent))
+
+
 def novel_rows(results: Results, rows: Dataset) -> Dataset:
     """Without the values that the model has under the same id, and the rows that then have none.
 
     The same value under another id is a duplicate, as in a fresh run; unless the whole file has been added before.
     """
+    _check_values(results.model, rows)
     study, names = results.model.study, results.model.names
     values = rows.table(names)
-    if not (has_value := ~np.isnan(values).all(axis=1)).any():
-        raise InputError(f"The new rows have no value of {some(names)}. Give a table of them with --values.")
+    has_value = ~np.isnan(values).all(axis=1)
     known, outliers = study.training.table(names), results.metrics.get("outliers", {})
     for column, name in enumerate(names):
         for outlier in outliers.get(name, ()):
@@ -124,7 +138,11 @@ def _origins(results: Results, rows: Dataset) -> Integers:
             origins[row] = next((other for other in free if results.test.ids[other] == rows.ids[row]), free[0])
             taken.add(int(origins[row]))
     if taken:
-        log.info("%s test rows now train, and leave the test set.", f"{len(taken):,}")
+        log.info(
+            "%s test rows now train, and leave the test set: %s. They keep these ids, and have only the new values.",
+            f"{len(taken):,}",
+            some(results.test.ids[sorted(taken)]),
+        )
     return origins
 
 

@@ -85,9 +85,12 @@ def _study(draft: Draft, described: Described) -> tuple[Study, Descriptions]:
 
 
 def checked_values(
-    study: Study, descriptions: Descriptions, names: list[str], average: bool = False
+    study: Study, descriptions: Descriptions, names: list[str], average: bool = False, accepted: int = 0
 ) -> tuple[Study, dict[str, list[dict[str, Any]]]]:
-    """Refuses what cannot be learnt, and turns outliers into gaps. Also lists those, by property."""
+    """Refuses what cannot be learnt, and turns outliers into gaps. Also lists those, by property.
+
+    The first `accepted` rows are a model's already, and may disagree among themselves.
+    """
     recipe, training = study.recipe, study.training
     if empty := [name for name in names if np.isnan(training.values[name]).all()]:
         raise InputError(f"No training row has a value of {some(empty)}.")
@@ -96,7 +99,7 @@ def checked_values(
             raise InputError(f"'{name}' is beyond {_LARGEST_VALUE:g} for {some(huge)}. Leave a missing value empty.")
     # Rows with the same labels, features or SMILES are repeated measurements. A computed geometry has one value.
     if recipe.of_coordinates and not (recipe.averages_duplicates or average):
-        check_agreement(training, study.kernel_rows, names)
+        check_agreement(training, study.kernel_rows, names, accepted)
 
     values, listed = dict(training.values), {}
     for name in names if recipe.descriptors and not recipe.keeps_outliers else ():

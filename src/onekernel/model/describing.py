@@ -23,12 +23,12 @@ from onekernel.methods.descriptors.catalogue import DESCRIPTORS
 from onekernel.model.recipe import STATE, Recipe
 
 _MOLECULES_KEPT = 20_000  # so that one that recurs, such as a solvent, is described once
-_COSTLY_ROWS_A_THREAD = 1024  # a few seconds of work, after which a job may stop
+_COSTLY_ROWS_A_THREAD = 1024
 _CHEAP_ROWS = 1 << 15
 
 
 def batch_rows(recipe: Recipe) -> int:
-    """How many rows a rank describes at a time."""
+    """The most rows that a rank describes at a time."""
     return _COSTLY_ROWS_A_THREAD * thread_count() if recipe.libraries else _CHEAP_ROWS
 
 

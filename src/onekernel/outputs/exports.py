@@ -1,7 +1,7 @@
 """CSV files that the user names: the output of `predict`, and HIP's completed table."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from onekernel.data import ownership
@@ -26,7 +26,7 @@ def trained_on(configuration: dict) -> list[Path]:
     return [Path(name) for name in names if isinstance(name, str)]
 
 
-def check_table(path: Path, inputs: Iterable[Path], starts: list[str], columns: Iterable[str]) -> None:
+def check_table(path: Path, inputs: Iterable[Path], starts: Sequence[str] = (), columns: Iterable[str] = ()) -> None:
     """Refuses a name for CSV output that is taken, misleading or cannot be written.
 
     A file without a note passes for earlier output if its header `starts` so, and has only these `columns` besides.
@@ -40,7 +40,7 @@ def check_table(path: Path, inputs: Iterable[Path], starts: list[str], columns: 
     def looks_own(path: Path) -> bool:
         names = _header(path)
         rest = set(names[len(starts) :])
-        return names[: len(starts)] == starts and bool(rest) and rest <= set(columns)
+        return names[: len(starts)] == list(starts) and bool(rest) and rest <= set(columns)
 
     ownership.check_export(path, inputs, looks_own)
 

@@ -99,9 +99,9 @@ class Folder:
         work = (_PREPARED, f"{_CHECKPOINTS}/{inverse_name()}", *checkpoints)
         self.check(dict.fromkeys([*names, *work, *Ledger.read(self.path).owned(self.path)]), inputs)
 
-    def pieces(self, fingerprint: str) -> Path:
+    def pieces(self, job: str) -> Path:
         """A folder for this job's restartable work before prepared.h5 exists. Another job's pieces go."""
-        own = self.path / _PIECES / fingerprint
+        own = self.path / _PIECES / job
         with storage.writing(own):
             own.mkdir(parents=True, exist_ok=True)
             for other in set(own.parent.iterdir()) - {own}:
@@ -113,12 +113,20 @@ class Folder:
         """Gives the path for a new job's prepared.h5. Earlier checkpoints go, and the results stay."""
         with self._staging() as stage:
             yield stage / _PREPARED
-            ledger = replace(Ledger.read(self.path), under_way=fingerprint)
-            self._commit(ledger, self._staged(), filter(_is_work, ledger.owned(self.path)))
+            self._make_way(fingerprint)
         shutil.rmtree(self.path / _PIECES, ignore_errors=True)
 
+    def expect(self, fingerprint: str) -> None:
+        """As `preparing`, for a job that will prepare itself later."""
+        with self._staging():
+            self._make_way(fingerprint)
+
+    def _make_way(self, fingerprint: str) -> None:
+        ledger = replace(Ledger.read(self.path), under_way=fingerprint)
+        self._commit(ledger, self._staged(), filter(_is_work, ledger.owned(self.path)))
+
     def is_under_way(self, fingerprint: str) -> bool:
-        """Whether this job was prepared to replace the model, and has yet to do so."""
+        """Whether this job was admitted to replace the model, and has yet to do so."""
         return Ledger.read(self.path).under_way == fingerprint
 
     def holds_long_work(self) -> bool:
@@ -167,7 +175,8 @@ class Folder:
 
     def _staged(self) -> dict[str, str]:
         stage = self.path / _STAGE
-        names = (path.relative_to(stage).as_posix() for path in stage.rglob("*") if path.is_file())
+        # NFS keeps a deleted file that is still open, under a hidden name.
+        names = (path.relative_to(stage).as_posix() for path in stage.rglob("[!.]*") if path.is_file())
         return {name: f"{_STAGE}/{name}" for name in names}
 
     def _commit(self, ledger: Ledger, sources: dict[str, str], obsolete: Iterable[str]) -> None:
