@@ -26,7 +26,6 @@ from onekernel.methods.kernels import Kernel, Radial, Sum
 from onekernel.model.describing import Describer
 from onekernel.model.evaluation import checked_rows
 from onekernel.model.recipe import Recipe
-from onekernel.outputs.report.content import PLOTTED
 
 # The sample is kept to a small share of the work of a run, whatever a row is.
 _SAMPLE_ROWS = 512
@@ -39,8 +38,8 @@ _GEMM_ORDERS = {"cpu": 1024, "device": 4096}
 _EFFICIENCY_ALONE = 0.85
 _EFFICIENCY_ON_RANKS = 0.8
 _EFFICIENCY_OF_TUNING = 0.6
-_FIXED_SECONDS = 2.0  # starting, and drawing the report
-_SECONDS_A_PLOTTED_PROPERTY = 0.2
+_FIXED_SECONDS = 2.0  # starting, and writing the report
+_PLOTTING_SECONDS, _MOST_PLOTTING_SECONDS = 0.2, 3.2  # for a property, and for all that a report shows
 _SECONDS_A_PROPERTY = 4e-3  # for its baseline, its intervals and its scores
 _SECONDS_A_NUMBER_WRITTEN = 3e-7
 _SECONDS_A_BYTE_STORED = 1e-9
@@ -176,7 +175,7 @@ def estimate_seconds(plan: Plan, draft: Draft, sample: Sample, reading: float) -
     tuning_seconds = tuning.elements * a_pair + tuning.flops / core_rates[np.float64] / _EFFICIENCY_OF_TUNING
     variances = solver.variance_flops(n, job.variances, job.gaps) / core_rates[solver.precision(n).dtype]
     stored = _SECONDS_A_BYTE_STORED * solver.inverse_bytes(n) / min(machine.nodes, _MOST_WRITING_NODES)
-    drawing = _FIXED_SECONDS + _SECONDS_A_PLOTTED_PROPERTY * min(len(draft.names), PLOTTED)
+    drawing = _FIXED_SECONDS + min(_PLOTTING_SECONDS * len(draft.names), _MOST_PLOTTING_SECONDS)
     seconds = {
         "reading": reading,
         "descriptors": n * sample.seconds_a_row / cores,
