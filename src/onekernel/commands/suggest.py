@@ -83,7 +83,7 @@ class _Chooser:
         """A random rank for enough open candidates to fill the pool, and NaN for the rest, which are not looked at."""
         lots, ranks = rng.random(len(rows)), np.full(len(rows), np.nan)
         waiting = np.argsort(-lots)
-        while len(waiting) and (room := self._pool_size - np.count_nonzero(~np.isnan(ranks))) > 0:
+        while len(waiting) and (room := self._pool_size - int(np.isfinite(ranks).sum())) > 0:
             drawn, waiting = np.split(waiting, [max(room, _LEAST_DRAWN)])
             ranks[drawn] = lots[drawn] + self._merits(rows.take(drawn))
         return ranks
