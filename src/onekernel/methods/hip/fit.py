@@ -24,7 +24,9 @@ _SECONDS_A_ROW, _CHAIN_SECONDS, _CHAIN_SECONDS_A_ROW = 1e-5, 0.08, 2.8e-5
 
 
 def fit_seconds(rows: int, columns: int, rank: int | Literal["auto"]) -> float:
-    chains = (rank != 1) * (1 if rows >= _ROWS_FOR_ONE_CHAIN else len(_SPREADS)) + (rank == "auto")
+    chains = (rank != 1) * (1 if rows >= _ROWS_FOR_ONE_CHAIN else len(_SPREADS))
+    if rank == "auto":
+        chains += min(_FOLDS, -(-_FOLDS * _VALIDATION_ROWS // rows))
     return _SECONDS_A_ROW * rows + chains * columns * (_CHAIN_SECONDS + _CHAIN_SECONDS_A_ROW * rows)
 
 
