@@ -6,7 +6,9 @@ The folder is the one that `reliability.py` takes. `add-property` gives the firs
 """
 
 import argparse
+import os
 import re
+import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -112,7 +114,7 @@ def _write(scratch: Path, shape: Shape) -> tuple[Path, Path, Path]:
     for path, part in zip(paths, parts.values(), strict=True):
         rows[part].to_csv(path, index=False) if is_table else write_xyz(path, rows.take(part))
     first = rows.iloc[:, 0].to_numpy() if is_table else next(iter(rows.values.values()))
-    pd.DataFrame({"again": first[: shape.train]}).to_csv(scratch / "again.csv", index=False, na_rep="NaN")
+    pd.DataFrame({"again": first[: shape.train]}).to_csv(scratch / "again.csv", index=False, na_rep="NA")
     return *paths, scratch / "again.csv"
 
 
@@ -124,15 +126,16 @@ def time_commands(scratch: Path, shape: Shape) -> list[float]:
     )
     plan = measure("plan", run_file)
     planned = pd.Timedelta(re.findall(r"^time +(.+?), at", plan.printed, re.MULTILINE)[0]).total_seconds()
+    trained = measure("run", run_file)
+    copy = shutil.copytree(run, scratch / "copy", copy_function=os.link)
     commands = [
-        ("run", run_file),
         ("predict", run, new, *out),
         ("predict", run, new, *out, "--uncertainty"),
         ("suggest", run, new, "-n", -(-shape.train // 50), "-o", scratch / "next.csv"),
-        ("add-property", run, again, "--id", "position"),
+        ("add-property", copy, again, "--id", "position"),
         ("add-rows", run, new),
     ]
-    return [plan.seconds, planned, *(measure(*command).seconds for command in commands)]
+    return [plan.seconds, planned, trained.seconds, *(measure(*command).seconds for command in commands)]
 
 
 if __name__ == "__main__":
