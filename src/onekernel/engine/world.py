@@ -152,7 +152,7 @@ class MpiWorld(World):
     def broadcast(self, value: Any) -> Any:
         """A large value is dealt out in pieces, which the ranks pass on.
 
-        On 32 to 63 ranks, Open MPI's own broadcast has rank 0 send the whole to each.
+        At some rank counts, such as 36, Open MPI's own broadcast has rank 0 send the whole to each.
         """
         whole = pickle.dumps(value, pickle.HIGHEST_PROTOCOL) if self.is_root else b""
         length, small = self._comm.bcast((len(whole), whole if len(whole) <= self._SENT_WHOLE else None))
