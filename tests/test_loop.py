@@ -304,3 +304,10 @@ def test_streamed_predictions_stay_under_their_header(molecules, cli, tmp_path, 
     found = table(tmp_path / "p.csv")
     assert_same(found[NAMES], model.predict(queries)[NAMES])
     assert found.U0_reference.notna().tolist() == [True] * 30 + [False] * 30
+
+
+def test_a_model_says_when_it_has_outgrown_its_settings(yields, cli, tmp_path):
+    grown = on_table(tmp_path, "grown", yields[:100], {"labels": ["a", "b", "c"]})
+    for rows, has_outgrown in (yields[100:103], False), (yields[103:300], True):
+        rows.to_csv(tmp_path / "more.csv", index=False)
+        assert ("outgrown its settings" in cli("add-rows", grown.folder, tmp_path / "more.csv")) == has_outgrown
